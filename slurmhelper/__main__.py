@@ -1,0 +1,3 @@
+from slurmhelper.cli.main import main
+
+main()

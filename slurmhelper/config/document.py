@@ -1,0 +1,177 @@
+"""YAML or JSON text to a validated model, with the file, line and key in every complaint.
+
+Scalars stay text until the model types them. YAML's own typing would read `5:00` as 300, `no` as
+false and `010` as 8.
+"""
+
+import difflib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from slurmhelper.errors import BadInput
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000  # counted after aliases are expanded
+
+Key = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+_EXPECTED = {
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "path_type": "a path",
+    "tuple_type": "a list",
+    "frozen_set_type": "a list",
+    "dict_type": "a section of keys and values",
+    "model_type": "a section of keys and values",
+}
+
+
+class Section(BaseModel):
+    """A frozen part of a file. It refuses unknown keys, and takes an empty value as absent."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        fields = cls.model_fields
+        aliases = {f.validation_alias: name for name, f in fields.items() if f.validation_alias}
+        for key in data:
+            if key in aliases and aliases[key] in data:
+                raise complaint((key,), f"this is another name for {aliases[key]}: keep one")
+            if key not in fields and key not in aliases:
+                close = difflib.get_close_matches(str(key).lower(), fields, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"expected {', '.join(fields)}"
+                raise complaint((key,), f"unknown key; {hint}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def complaint(key: Key, message: str) -> ValidationError:
+    """An error for a validator to raise about one key below its own section."""
+    error = PydanticCustomError("complaint", "{message}", {"message": message})
+    details = InitErrorDetails(type=error, loc=key, input=None)
+    return ValidationError.from_exception_data("settings", [details])
+
+
+def read(path: Path, model: type[Model], context: Mapping[str, Any] | None = None) -> Model:
+    reader = _Reader(path)
+    data = reader.read()
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        raise BadInput("\n".join(map(reader.describe, error.errors()[:20]))) from None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines: dict[Key, int] = {(): 1}
+        self._values = 0
+
+    def read(self) -> Any:
+        text = self._text()
+        try:
+            root = yaml.compose(text, Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = str(error.problem)
+            if "'\\t'" in problem:
+                problem = "a tab, where YAML allows only spaces"
+            raise self._refuse(line, f"not valid YAML: {problem}") from None
+        except yaml.reader.ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise self._refuse(line, "a control character, which YAML does not allow") from None
+        except RecursionError:
+            raise self._refuse(1, f"nested more than {MAX_DEPTH} deep") from None
+        return {} if root is None else self._convert(root, (), 0)
+
+    def _text(self) -> str:
+        try:
+            with self._path.open("rb") as file:
+                raw = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise BadInput(f"{self._path}: cannot be read: {error.strerror}") from None
+        if len(raw) > MAX_BYTES:
+            raise BadInput(f"{self._path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+        try:
+            return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise self._refuse(line, "not UTF-8: save the file as UTF-8") from None
+
+    def _convert(self, node: yaml.Node, key: Key, depth: int) -> Any:
+        line = node.start_mark.line + 1
+        self._lines.setdefault(key, line)
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise self._refuse(line, f"nested more than {MAX_DEPTH} deep")
+        if self._values > MAX_VALUES:
+            raise self._refuse(line, f"more than {MAX_VALUES:,} values once aliases are expanded")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, key, depth + 1)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name, value in node.value:
+            line = name.start_mark.line + 1
+            if not isinstance(name, yaml.ScalarNode):
+                raise self._refuse(line, "a key must be plain text")
+            if name.tag.endswith(":merge"):
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise self._refuse(line, "<< needs a section, or a list of sections")
+                    merged = self._convert(source, key, depth) | merged
+                continue
+            child = (*key, name.value)
+            if name.value in own:
+                first = self._lines[child]
+                raise self._refuse(line, f"{_dotted(child)}: duplicate key, first on line {first}")
+            self._lines[child] = line
+            own[name.value] = self._convert(value, child, depth)
+        return merged | own
+
+    def _refuse(self, line: int, message: str) -> BadInput:
+        return BadInput(f"{self._path}, line {line}: {message}")
+
+    def describe(self, error: ErrorDetails) -> str:
+        key = nearest = tuple(part for part in error["loc"] if part != "[key]")
+        while nearest not in self._lines:
+            nearest = nearest[:-1]
+        subject = f"{_dotted(key)}: " if key else ""
+        return str(self._refuse(self._lines[nearest], subject + _explain(error)))
+
+
+def _dotted(key: Key) -> str:
+    return ".".join(str(part) if str(part).isprintable() else repr(part) for part in key)
+
+
+def _explain(error: ErrorDetails) -> str:
+    kind = error["type"]
+    if kind == "missing":
+        return "this key is required"
+    if kind == "value_error":
+        return str(typing.cast(dict[str, Any], error.get("ctx"))["error"])
+    if kind == "complaint":
+        return error["msg"]
+    expected = _EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ")
+    if expected.startswith(("greater", "less")):
+        expected = f"a number {expected}"
+    return f"expected {expected}, not {repr(error['input'])[:60]}"

@@ -1,0 +1,124 @@
+"""A nodeset: nodes of one shape from one provider, and the groups that they live and die in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from slurmhelper.config.accelerators import Accelerator, Npu, Tpu
+from slurmhelper.config.document import Section, complaint
+from slurmhelper.config.values import Duration, Interval, Memory, Name, NodeNames
+
+MAX_NODES = 200_000
+MAX_SLICES = 64  # The longest list of alternative features that Slurm takes.
+_MAX_SLURM_TIMEOUT = 65_000  # Slurm holds ResumeTimeout in 16 bits.
+
+Kind = Literal["cpu", "gpu", "npu", "tpu"]
+
+
+class Nodeset(Section):
+    provider: Name | None = None
+    cpus: int = Field(ge=1, le=65_533)
+    sockets: int = Field(default=1, ge=1)
+    threads_per_core: int = Field(default=1, ge=1)
+    memory: Memory
+    accelerator: Accelerator | None = None
+    static_node_count: int = Field(0, ge=0, le=MAX_NODES, validation_alias="staticNodeCount")
+    max_dynamic_node_count: int = Field(
+        0, ge=0, le=MAX_NODES, validation_alias="maxDynamicNodeCount"
+    )
+    nodes: NodeNames | None = None
+    default_partition: bool = False
+    first_port: int | None = Field(default=None, ge=1024, le=65_535)
+    idle_timeout: Interval = 300
+    boot_timeout: Interval = 600
+    keep_failed: Duration = 0
+    cooldown: Interval = 300
+    max_boot_failures: int = Field(default=3, ge=1)
+
+    @property
+    def kind(self) -> Kind:
+        return self.accelerator.kind if self.accelerator else "cpu"
+
+    @property
+    def npu(self) -> Npu | None:
+        return self.accelerator if isinstance(self.accelerator, Npu) else None
+
+    @property
+    def size(self) -> int:
+        return self.static_node_count + self.max_dynamic_node_count
+
+    @property
+    def hosts_per_group(self) -> int:
+        return self.accelerator.hosts if isinstance(self.accelerator, Tpu) else 1
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Nodeset":
+        hosts = self.hosts_per_group
+        for key in ("static_node_count", "max_dynamic_node_count"):
+            if (count := getattr(self, key)) % hosts:
+                raise complaint(
+                    (key,), f"expected a multiple of {hosts}, the hosts in a slice, not {count}"
+                )
+        if self.kind == "tpu" and self.size // hosts > MAX_SLICES:
+            raise complaint(
+                ("max_dynamic_node_count",),
+                f"expected at most {MAX_SLICES} slices in a nodeset, which is Slurm's limit, "
+                f"not {self.size // hosts}: split the nodeset",
+            )
+        if self.nodes is not None and len(self.nodes) < self.size:
+            raise complaint(
+                ("nodes",),
+                f"expected at least {self.size} names, one for each static and dynamic node, "
+                f"not {len(self.nodes)}",
+            )
+        if self.cpus % (self.sockets * self.threads_per_core):
+            raise complaint(("cpus",), "expected a multiple of sockets times threads_per_core")
+        if self.memory < self.cpus:
+            raise complaint(("memory",), "expected at least 1M for each CPU")
+        if self.boot_timeout > _MAX_SLURM_TIMEOUT:
+            raise complaint(("boot_timeout",), f"expected at most {_MAX_SLURM_TIMEOUT}s")
+        if self.idle_timeout > 365 * 86_400:
+            raise complaint(("idle_timeout",), "expected at most 365d")
+        return self
+
+    def node_names(self, name: str) -> tuple[str, ...]:
+        """Static nodes first."""
+        if self.nodes is not None:
+            return self.nodes[: self.size]
+        return tuple(f"{name}-{index}" for index in range(self.size))
+
+    def groups(self, name: str) -> list["Group"]:
+        names, hosts = self.node_names(name), self.hosts_per_group
+        return [
+            Group(
+                name=f"{name}-slice{first // hosts}" if self.kind == "tpu" else names[first],
+                nodeset=name,
+                provider=self.provider or "",
+                kind=self.kind,
+                nodes=names[first : first + hosts],
+                static=first < self.static_node_count,
+            )
+            for first in range(0, len(names), hosts)
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The unit of lifecycle: a TPU slice, or a single node of any other kind."""
+
+    name: str
+    nodeset: str
+    provider: str
+    kind: Kind
+    nodes: tuple[str, ...]
+    static: bool
+
+    @property
+    def slice(self) -> str | None:
+        return self.name if self.kind == "tpu" else None
+
+    @property
+    def single_use(self) -> bool:
+        """Whether its instances serve one job and are then deleted."""
+        return self.kind == "tpu" and not self.static

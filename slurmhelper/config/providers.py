@@ -1,0 +1,33 @@
+"""The settings of the built-in providers, and what every provider's settings share."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from slurmhelper.config.document import Section
+from slurmhelper.config.values import AnyCase, Duration, Interval
+
+Argv = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class ProviderSettings(Section):
+    type: Annotated[str, AnyCase]
+    poll_interval: Interval = 30
+    # How long an instance that exists may be missing from listings.
+    listing_lag: Duration = 90
+    batch_size: int = Field(default=500, ge=1)
+
+
+class LocalSettings(ProviderSettings):
+    poll_interval: Interval = 1
+    listing_lag: Duration = 0
+    boot_time: Duration = 0
+
+
+class CommandSettings(ProviderSettings):
+    create: Argv
+    delete: Argv
+    list: Argv
+    stop: Argv | None = None
+    start: Argv | None = None
+    timeout: Interval = 300

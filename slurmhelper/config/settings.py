@@ -1,0 +1,198 @@
+"""The whole configuration file."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from slurmhelper.config import document
+from slurmhelper.config.document import Section, complaint
+from slurmhelper.config.nodeset import MAX_NODES, Group, Nodeset
+from slurmhelper.config.providers import CommandSettings, LocalSettings, ProviderSettings
+from slurmhelper.config.values import AnyCase, FilePath, Interval, Name, lowered
+
+DEFAULT_PATH = Path("/etc/slurmhelper/slurmhelper.yaml")
+_DEFAULT_STATE_DIR = Path("/var/lib/slurmhelper")
+_DEFAULT_SOCKET = Path("/run/slurmhelper/control.sock")
+_MAX_SOCKET_PATH = 107
+_FIRST_LOCAL_PORT = 17_000
+
+# Gives the settings class of a provider type, or raises ValueError.
+ProviderLookup = Callable[[str], type[ProviderSettings]]
+
+
+class Mqtt(Section):
+    url: str
+
+    @field_validator("url")
+    @classmethod
+    def _broker_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if "@" in url:
+            raise ValueError("expected a URL without a user name or password")
+        if parts.scheme not in ("mqtt", "mqtts") or not parts.hostname or parts.path.strip("/"):
+            raise ValueError(f"expected mqtt://HOST[:PORT] or mqtts://HOST[:PORT], not {url!r}")
+        if parts.port == 0:  # Reading the port also checks it.
+            raise ValueError("expected a port from 1 to 65535")
+        return url
+
+
+class Slurm(Section):
+    client: Annotated[Literal["auto", "commands", "pyslurm"], AnyCase] = "auto"
+    conf: FilePath | None = None
+    timeout: Interval = 30
+    poll_interval: Interval = 5
+    max_waiting_prologs: int = Field(default=256, ge=0)
+    block_topology: bool = False
+
+
+class Log(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    format: Annotated[Literal["text", "json"], AnyCase] = "text"
+
+
+def built_in_provider(type_name: str) -> type[ProviderSettings]:
+    if type_name == "local":
+        return LocalSettings
+    if type_name == "command":
+        return CommandSettings
+    raise ValueError(f"expected local or command, not {type_name!r}")
+
+
+def _by_type(data: Any, info: ValidationInfo) -> Any:
+    if not isinstance(data, dict):
+        return data
+    if not isinstance(data.get("type"), str):
+        raise complaint(("type",), "expected a provider type, such as local or command")
+    lookup: ProviderLookup = (info.context or {}).get("providers", built_in_provider)
+    try:
+        model = lookup(str(lowered(data["type"])))
+    except ValueError as error:
+        raise complaint(("type",), str(error)) from None
+    return model.model_validate(data, context=info.context)
+
+
+class Settings(Section):
+    cluster: Name
+    state_dir: FilePath = _DEFAULT_STATE_DIR
+    socket: FilePath | None = None
+    admin_group: str | None = None
+    log: Log = Log()
+    slurm: Slurm = Slurm()
+    mqtt: Mqtt | None = None
+    providers: Mapping[
+        Name, Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(_by_type)]
+    ] = {"local": LocalSettings(type="local")}
+    nodesets: Mapping[Name, Nodeset]
+
+    @property
+    def socket_path(self) -> Path:
+        if self.socket:
+            return self.socket
+        own_folder = self.state_dir != _DEFAULT_STATE_DIR
+        return self.state_dir / "control.sock" if own_folder else _DEFAULT_SOCKET
+
+    @property
+    def submit_marker(self) -> Path:
+        """The file that the Lua filter rewrites to announce an NPU job."""
+        return self.state_dir / "npu-submitted"
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return [group for name, nodeset in self.nodesets.items() for group in nodeset.groups(name)]
+
+    @cached_property
+    def npu_nodesets(self) -> dict[str, Nodeset]:
+        return {name: each for name, each in self.nodesets.items() if each.npu and each.size}
+
+    def is_local(self, nodeset: Nodeset) -> bool:
+        return isinstance(self.providers[nodeset.provider or ""], LocalSettings)
+
+    @field_validator("nodesets")
+    @classmethod
+    def _resolve_providers(
+        cls, nodesets: Mapping[str, Nodeset], info: ValidationInfo
+    ) -> Mapping[str, Nodeset]:
+        """Fill in each nodeset's provider and, for local nodes, their ports."""
+        providers = info.data.get("providers")
+        if providers is None:  # That section has its own complaint.
+            return nodesets
+        resolved = {}
+        port = _FIRST_LOCAL_PORT
+        for name, nodeset in nodesets.items():
+            provider = nodeset.provider or (next(iter(providers)) if len(providers) == 1 else None)
+            if provider not in providers:
+                found = f", not {provider!r}" if provider else ""
+                raise complaint(
+                    (name, "provider"), f"expected one of {', '.join(providers)}{found}"
+                )
+            first_port = nodeset.first_port
+            if first_port is None and isinstance(providers[provider], LocalSettings):
+                first_port, port = port, port + (nodeset.size // 100 + 1) * 100
+            if first_port and first_port + nodeset.size > 65_536:
+                raise complaint((name,), "there are not enough ports for this many local nodes")
+            resolved[name] = nodeset.model_copy(
+                update={"provider": provider, "first_port": first_port}
+            )
+        return resolved
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Settings":
+        if not self.nodesets:
+            raise complaint(("nodesets",), "expected at least one nodeset")
+        if sum(nodeset.size for nodeset in self.nodesets.values()) > MAX_NODES:
+            raise complaint(("nodesets",), f"expected at most {MAX_NODES:,} nodes in all")
+        if len(os.fsencode(self.socket_path)) > _MAX_SOCKET_PATH:
+            raise complaint(
+                ("socket" if self.socket else "state_dir",),
+                f"expected a socket path of at most {_MAX_SOCKET_PATH} bytes, "
+                f"not {self.socket_path}",
+            )
+        self._check_names()
+        defaults = [name for name, each in self.nodesets.items() if each.default_partition]
+        if len(defaults) > 1:
+            raise complaint(
+                ("nodesets", defaults[1], "default_partition"),
+                f"expected one default partition, and {defaults[0]} is already the default",
+            )
+        slice_sizes = {s.hosts_per_group for s in self.nodesets.values() if s.kind == "tpu"}
+        if self.slurm.block_topology and len(slice_sizes) != 1:
+            raise complaint(
+                ("slurm", "block_topology"),
+                "expected TPU nodesets whose slices all have the same number of hosts",
+            )
+        return self
+
+    def _check_names(self) -> None:
+        owners: dict[str, str] = {}
+        for name in self.nodesets:
+            if name.upper() in ("DEFAULT", "ALL"):
+                raise complaint(("nodesets", name), "Slurm reserves this name: choose another")
+        for group in self.groups:
+            for name in (*group.nodes, *filter(None, [group.slice])):
+                if name in owners:
+                    raise complaint(
+                        ("nodesets", group.nodeset, "nodes"),
+                        f"expected names used once, but {name} is already in {owners[name]}",
+                    )
+                owners[name] = group.nodeset
+
+
+def locate(explicit: Path | None) -> Path:
+    return explicit or Path(os.environ.get("SLURMHELPER_CONFIG") or DEFAULT_PATH)
+
+
+def load(path: Path, providers: ProviderLookup = built_in_provider) -> Settings:
+    context = {"folder": path.absolute().parent, "providers": providers}
+    return document.read(path, Settings, context)

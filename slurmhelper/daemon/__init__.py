@@ -1,0 +1,1 @@
+"""The loops that join Slurm, the providers, the store and the broker."""

@@ -1,0 +1,1 @@
+"""What slurmctld and slurmd execute. Standard library only: `render` copies these files."""

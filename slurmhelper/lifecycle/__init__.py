@@ -1,0 +1,1 @@
+"""States, the transition table, and the rules that turn observations into actions. No I/O."""

@@ -1,0 +1,1 @@
+"""The provider contract, and one module per provider."""

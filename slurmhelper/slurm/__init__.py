@@ -1,0 +1,1 @@
+"""Reading and updating Slurm, and the Slurm configuration that the settings imply."""
