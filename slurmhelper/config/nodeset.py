@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from slurmhelper.config.accelerators import Accelerator, Npu, Tpu
 from slurmhelper.config.document import Section, complaint
-from slurmhelper.config.values import Duration, Interval, Memory, Name, NodeNames
+from slurmhelper.config.values import Duration, Interval, Memory, Moment, Name, NodeNames, Signal
 
 MAX_NODES = 200_000
 MAX_SLICES = 64  # The longest list of alternative features that Slurm takes.
@@ -16,7 +16,20 @@ _MAX_SLURM_TIMEOUT = 65_000  # Slurm holds ResumeTimeout in 16 bits.
 Kind = Literal["cpu", "gpu", "npu", "tpu"]
 
 
-class Nodeset(Section):
+class Rules(Section):
+    """The keys of a nodeset that the lifecycle reads."""
+
+    idle_timeout: Interval = 300
+    boot_timeout: Interval = 600
+    keep_failed: Duration = 0
+    cooldown: Interval = 300
+    max_boot_failures: int = Field(default=3, ge=1)
+    preemption_signal: Signal = "TERM"
+    preemption_grace: Duration = 20
+    reservation_end: Moment | None = None
+
+
+class Nodeset(Rules):
     provider: Name | None = None
     cpus: int = Field(ge=1, le=65_533)
     sockets: int = Field(default=1, ge=1)
@@ -30,11 +43,9 @@ class Nodeset(Section):
     nodes: NodeNames | None = None
     default_partition: bool = False
     first_port: int | None = Field(default=None, ge=1024, le=65_535)
-    idle_timeout: Interval = 300
-    boot_timeout: Interval = 600
-    keep_failed: Duration = 0
-    cooldown: Interval = 300
-    max_boot_failures: int = Field(default=3, ge=1)
+    partitions: tuple[Name, ...] = ()  # shared with other nodesets, besides its own
+    weight: int = Field(default=1, ge=1, le=4_000_000_000)
+    max_run_duration: Interval | None = None
 
     @property
     def kind(self) -> Kind:
@@ -78,6 +89,10 @@ class Nodeset(Section):
             raise complaint(("memory",), "expected at least 1M for each CPU")
         if self.boot_timeout > _MAX_SLURM_TIMEOUT:
             raise complaint(("boot_timeout",), f"expected at most {_MAX_SLURM_TIMEOUT}s")
+        if self.max_run_duration and self.max_run_duration < self.boot_timeout + 60:
+            raise complaint(("max_run_duration",), "expected at least 1m more than boot_timeout")
+        if self.kind == "tpu" and self.partitions:
+            raise complaint(("partitions",), "a TPU nodeset cannot share a partition")
         if self.idle_timeout > 365 * 86_400:
             raise complaint(("idle_timeout",), "expected at most 365d")
         return self

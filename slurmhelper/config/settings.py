@@ -176,9 +176,14 @@ class Settings(Section):
 
     def _check_names(self) -> None:
         owners: dict[str, str] = {}
-        for name in self.nodesets:
-            if name.upper() in ("DEFAULT", "ALL"):
-                raise complaint(("nodesets", name), "Slurm reserves this name: choose another")
+        for name, nodeset in self.nodesets.items():
+            if {each.upper() for each in (name, *nodeset.partitions)} & {"DEFAULT", "ALL"}:
+                raise complaint(("nodesets", name), "Slurm reserves DEFAULT and ALL as names")
+            if taken := set(nodeset.partitions) & set(self.nodesets):
+                raise complaint(
+                    ("nodesets", name, "partitions"),
+                    f"expected a name of its own for a shared partition, not {min(taken)}",
+                )
         for group in self.groups:
             for name in (*group.nodes, *filter(None, [group.slice])):
                 if name in owners:

@@ -1,6 +1,7 @@
 """Durations, sizes, names and paths, as people type them."""
 
 import re
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ _TERM = re.compile(rf"({_NUMBER}) ?(ms|sec|min|[smhd]) ?")
 _CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
 _MEBIBYTES = {"m": 1, "g": 1024, "t": 1024 * 1024}
 _SIZE = re.compile(rf"({_NUMBER}) ?([mgt])(?:i?b|i)?")
+_SIGNALS = ("HUP", "INT", "QUIT", "ALRM", "TERM", "USR1", "USR2", "URG", "CONT", "XCPU")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 _NODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
@@ -43,6 +45,24 @@ def parse_memory(value: object) -> int:
     if not size or (mebibytes := int(Decimal(size[1]) * _MEBIBYTES[size[2]])) < 1:
         raise ValueError(f"expected a size such as 16G or 16384M, not {value!r}")
     return mebibytes
+
+
+def parse_moment(value: object) -> float:
+    """Seconds since the epoch, from a time such as `2027-01-31T18:00:00Z`."""
+    try:
+        moment = datetime.fromisoformat(str(value).strip().upper())
+    except ValueError:
+        raise ValueError(f"expected a time such as 2027-01-31T18:00:00Z, not {value!r}") from None
+    if moment.tzinfo is None:
+        raise ValueError(f"{value} could be in any time zone: end it with Z or an offset")
+    return moment.timestamp()
+
+
+def _signal(value: object) -> str:
+    name = str(value).strip().upper().removeprefix("SIG")
+    if name not in _SIGNALS:
+        raise ValueError(f"expected one of {', '.join(_SIGNALS)}, not {value!r}")
+    return name
 
 
 def format_duration(seconds: float) -> str:
@@ -94,6 +114,12 @@ AnyCase = BeforeValidator(lowered)
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Interval = Annotated[Duration, AfterValidator(_positive)]
 Memory = Annotated[int, BeforeValidator(parse_memory), PlainSerializer(lambda size: f"{size}M")]
+Moment = Annotated[
+    float,
+    BeforeValidator(parse_moment),
+    PlainSerializer(lambda seconds: datetime.fromtimestamp(seconds, UTC).isoformat()),
+]
+Signal = Annotated[str, BeforeValidator(_signal)]
 Name = Annotated[str, AfterValidator(_name)]
 NodeNames = Annotated[tuple[str, ...], BeforeValidator(_node_names), PlainSerializer(hostlist.fold)]
 FilePath = Annotated[Path, AfterValidator(_absolute)]

@@ -1,0 +1,56 @@
+"""When a nodeset stops creating instances: a cooldown after a refusal, a breaker after bad boots."""
+
+from dataclasses import dataclass, replace
+
+from slurmhelper.config.nodeset import Rules
+from slurmhelper.lifecycle.states import Cause
+
+REFUSALS = (Cause.NO_CAPACITY, Cause.QUOTA, Cause.CREDENTIALS)
+_BAD_BOOTS = (
+    Cause.BOOT_TIMEOUT,
+    Cause.INVALID_REGISTRATION,
+    Cause.INVALID_REQUEST,
+    Cause.HOST_ERROR,
+    Cause.VANISHED,
+)
+_MAX_DOUBLINGS = 4
+
+
+@dataclass(frozen=True)
+class Health:
+    failures: int = 0  # bad boots since the last good one
+    trips: int = 0  # above 0 the breaker is open, and after `until` it allows one trial
+    until: float = 0
+    reason: str = ""
+    last_success: float = 0
+
+    def embargo(self, now: float) -> str | None:
+        return self.reason if now < self.until else None
+
+    def on_trial(self, now: float) -> bool:
+        return self.trips > 0 and now >= self.until
+
+
+def after_success(health: Health, now: float) -> Health:
+    """A good boot closes the breaker. It says nothing about capacity, so a cooldown runs on."""
+    if health.trips:
+        return Health(last_success=now)
+    return replace(health, failures=0, last_success=now)
+
+
+def after_failure(
+    health: Health, rules: Rules, cause: Cause, message: str, began: float, now: float
+) -> Health:
+    if now < health.until:
+        return health
+    if cause in REFUSALS:
+        return replace(health, until=now + rules.cooldown, reason=f"cooling down: {message}")
+    # If others booted meanwhile, the fault is this host's and not the image's.
+    if cause not in _BAD_BOOTS or health.last_success > began:
+        return health
+    failures = health.failures + 1
+    if failures < rules.max_boot_failures:
+        return replace(health, failures=failures)
+    wait = rules.cooldown * 2 ** min(health.trips, _MAX_DOUBLINGS)
+    reason = f"breaker open after {failures} failed boots: {message}"
+    return Health(failures, health.trips + 1, now + wait, reason, health.last_success)

@@ -1,0 +1,39 @@
+"""The one decision function. Hooks, timers, provider results and operators all lead here."""
+
+from collections.abc import Callable
+
+from slurmhelper.lifecycle import active, creating, deleting, holds, stopped, unprovisioned
+from slurmhelper.lifecycle.decision import Decision, Draft
+from slurmhelper.lifecycle.observation import Observation
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import State
+
+_RULES: dict[State | None, Callable[[Draft], None]] = {
+    None: unprovisioned.removed,
+    State.UNPROVISIONED: unprovisioned.unprovisioned,
+    State.CREATING: creating.creating,
+    State.ACTIVE: active.active,
+    State.SUSPENDING: stopped.suspending,
+    State.SUSPENDED: stopped.suspended,
+    State.REPAIRING: stopped.repairing,
+    State.FAILED: deleting.failed,
+    State.DELETING: deleting.deleting,
+}
+
+
+def decide(record: Record, seen: Observation) -> Decision:
+    if seen.nodes is None:
+        return Decision(record, "Slurm does not know this node: render the configuration again")
+    d = Draft(record, seen)
+    holds.track(d)
+    visited: set[State | None] = set()
+    while True:
+        state = d.record.state
+        visited.add(state)
+        _RULES[state](d)
+        if d.record.state is state:
+            return d.decision
+        # Once something is sent the reading is stale, so the next state waits for a new one.
+        if d.decision.updates or d.decision.operation or d.record.state in visited:
+            d.wake(seen.now)
+            return d.decision

@@ -1,0 +1,64 @@
+"""Keeping an administrator's DRAIN or DOWN, and its reason.
+
+Slurm erases a DRAIN when it powers down a flagged node, at ResumeTimeout, and on `resume`. So a
+hold is copied to the record while it is exposed, put back afterwards, and then forgotten.
+"""
+
+from dataclasses import replace
+
+from slurmhelper.lifecycle.decision import Draft, Order
+from slurmhelper.lifecycle.observation import Power
+from slurmhelper.lifecycle.record import Hold
+
+
+def hold_on(d: Draft, name: str) -> Hold | None:
+    return next((hold for hold in d.record.holds if hold.node == name), None) or _shown(d, name)
+
+
+def remember(d: Draft, name: str, *, erased: bool = False) -> Hold | None:
+    """Call this before an update that may disturb the node's hold."""
+    hold = hold_on(d, name)
+    if hold:
+        _store(d, name, replace(hold, erased=hold.erased or erased))
+    return hold
+
+
+def put_back(d: Draft, hold: Hold) -> None:
+    if hold.drain:
+        d.send(Order.DRAIN, hold.node, hold.reason)
+    if hold.down:
+        d.send(Order.DOWN, hold.node, hold.reason)
+
+
+def track(d: Draft) -> None:
+    kept = {hold.node: hold for hold in d.record.holds}
+    for name, node in d.nodes.items():
+        hold, shown = kept.get(name), _shown(d, name)
+        exposed = node.flagged or node.power is Power.BOOTING
+        if shown and (hold is None or shown.reason != hold.reason or _same(shown, hold)):
+            _store(d, name, shown if exposed else None)
+        elif hold is None:
+            continue
+        elif not hold.erased and not node.down and node.power in (Power.ON, Power.BOOTING):
+            _store(d, name, None)  # The administrator lifted it.
+        elif not node.flagged and not (shown and _covers(shown, hold)):
+            put_back(d, hold)
+
+
+def _shown(d: Draft, name: str) -> Hold | None:
+    node = d.nodes[name]
+    return Hold(name, node.drained, node.down, node.reason) if node.held_by_admin else None
+
+
+def _same(one: Hold, other: Hold) -> bool:
+    return (one.drain, one.down) == (other.drain, other.down)
+
+
+def _covers(shown: Hold, hold: Hold) -> bool:
+    return shown.drain >= hold.drain and shown.down >= hold.down
+
+
+def _store(d: Draft, name: str, hold: Hold | None) -> None:
+    holds = tuple(each for each in d.record.holds if each.node != name) + ((hold,) if hold else ())
+    if set(holds) != set(d.record.holds):
+        d.set(holds=holds)

@@ -1,0 +1,100 @@
+"""Everything that one decision may know, besides the group's record."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from slurmhelper.config.nodeset import Rules
+from slurmhelper.lifecycle.instance import Fault, Instance
+from slurmhelper.lifecycle.states import Cause
+
+OUR_REASON = "slurmhelper: "
+# What slurmctld writes by itself about power and liveness. Any other reason is a person's.
+_SLURM_REASONS = (
+    "Not responding",
+    "ResumeTimeout reached",
+    "Node unexpectedly rebooted",
+    "reboot timed out",
+    "POWER_DOWN_ASAP",
+    "NO NETWORK ADDRESS FOUND",
+)
+
+
+class Power(Enum):
+    OFF = auto()
+    BOOTING = auto()
+    ON = auto()
+    LEAVING = auto()  # POWERING_DOWN: Slurm gives it no job and ignores its slurmd
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    """A node as Slurm reports it: a base state such as IDLE, and flags such as DRAIN."""
+
+    base: str
+    flags: frozenset[str] = frozenset()
+    reason: str = ""
+    power: Power = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if "POWERING_DOWN" in self.flags:
+            power = Power.LEAVING
+        elif "POWERING_UP" in self.flags:
+            power = Power.BOOTING
+        else:
+            power = Power.OFF if "POWERED_DOWN" in self.flags else Power.ON
+        object.__setattr__(self, "power", power)
+
+    @property
+    def down(self) -> bool:
+        return self.base == "DOWN"
+
+    @property
+    def drained(self) -> bool:
+        return "DRAIN" in self.flags
+
+    @property
+    def busy(self) -> bool:
+        return self.base in ("ALLOCATED", "MIXED") or "COMPLETING" in self.flags
+
+    @property
+    def flagged(self) -> bool:
+        """Slurm will power it down as soon as it has no job."""
+        return "POWER_DOWN" in self.flags
+
+    @property
+    def held_by_us(self) -> bool:
+        return (self.down or self.drained) and self.reason.startswith(OUR_REASON)
+
+    @property
+    def held_by_slurm(self) -> bool:
+        own = self.reason.startswith(_SLURM_REASONS) or "INVALID_REG" in self.flags
+        return (self.down or self.drained) and own
+
+    @property
+    def held_by_admin(self) -> bool:
+        return (self.down or self.drained) and not self.held_by_us and not self.held_by_slurm
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """A job that has been given nodes."""
+
+    job: int
+    started: bool  # false while it waits for its nodes to boot or for its prolog
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    now: float
+    rules: Rules
+    # None means unknown, which is never the same as absent.
+    nodes: dict[str, NodeView] | None
+    instances: tuple[Instance, ...] | None  # from a listing begun after the group's last call
+    jobs: tuple[Allocation, ...] = ()
+    listing_fault: Fault | None = None
+    listing_lag: float = 0
+    calling: bool = False  # a provider call for this group is under way
+    unwanted: Cause | None = None  # why the group should no longer exist
+    embargo: str | None = None  # why no instance may be created now
+    rolled_back: frozenset[int] = frozenset()  # jobs that could not get all their nodes

@@ -1,0 +1,105 @@
+"""A group without instances: it waits for a job, and adopts or deletes whatever turns up."""
+
+from slurmhelper.lifecycle import machines, service
+from slurmhelper.lifecycle.decision import Draft
+from slurmhelper.lifecycle.instance import Status
+from slurmhelper.lifecycle.observation import Power
+from slurmhelper.lifecycle.states import Cause, State
+
+_UNWANTED = {
+    Cause.COUNT_REDUCED: "the configuration no longer has this node",
+    Cause.CLUSTER_DELETED: "the cluster is deleted",
+}
+
+
+def why_unwanted(cause: Cause) -> str:
+    return _UNWANTED[cause]
+
+
+def unprovisioned(d: Draft) -> None:
+    seen = d.seen
+    if _adopt(d):
+        return
+    if d.powered(Power.ON):
+        _powered_without_us(d)
+    elif seen.unwanted:
+        d.move(State.DELETING, seen.unwanted, why_unwanted(seen.unwanted))
+    elif d.record.token is None and seen.instances is None and not seen.listing_fault:
+        d.wait("waiting for a first listing, in case it has an instance", provider=True)
+    elif d.group.static:
+        d.move(State.CREATING, Cause.STATIC, "a static node is always up", **machines.NO_INSTANCES)
+    elif d.powered(Power.BOOTING) and not all(d.nodes[n].down for n in d.powered(Power.BOOTING)):
+        cause, message = _why_booting(d)
+        d.move(State.CREATING, cause, message, **machines.NO_INSTANCES | {"jobs": d.jobs})
+    elif d.powered(Power.BOOTING):
+        service.take_out(d, "it was set DOWN while it was powering up")
+    elif seen.instances:
+        machines.sweep(d, list(seen.instances))
+    elif seen.embargo:
+        service.drain(d, seen.embargo)
+        d.wait(seen.embargo)
+    elif seen.instances is not None:
+        service.release(d)
+        d.wait("waiting for a job")
+
+
+def removed(d: Draft) -> None:
+    """The node is gone for us, but Slurm may still know it, and an instance may turn up late."""
+    if not d.seen.unwanted:
+        state = State.CREATING if d.group.static else State.UNPROVISIONED
+        d.move(state, Cause.CONFIGURED, "the node is configured again", **machines.NO_INSTANCES)
+        return
+    message = why_unwanted(d.seen.unwanted)
+    d.wait(message, slurm=False)
+    # A node that we hold nothing for and that runs is someone else's now.
+    if not d.seen.instances and d.powered(Power.ON):
+        return
+    if service.drain(d, message) and service.take_out(d, message) and d.seen.instances:
+        machines.sweep(d, list(d.seen.instances))
+
+
+def _why_booting(d: Draft) -> tuple[Cause, str]:
+    if not d.jobs:
+        return Cause.POWERED_UP, "Slurm is powering this node up"
+    if len(d.jobs) == 1:
+        return Cause.JOB, f"job {d.jobs[0]} needs this node"
+    return Cause.JOB, f"jobs {', '.join(map(str, d.jobs))} need this node"
+
+
+def _adopt(d: Draft) -> bool:
+    """Take over instances that the record does not explain, as after a lost store."""
+    found = machines.one_each(d)
+    if not found:
+        return False
+    forgotten = d.record.token is None
+    changes = machines.NO_INSTANCES | {
+        "token": "adopted",
+        "launched": True,
+        "hosts": machines.hosts_of(found),
+        "jobs": d.jobs,
+    }
+    if all(each.held and each.status is not Status.RUNNING for each in found):
+        state, cause = State.SUSPENDED, Cause.OPERATOR
+    elif d.all_powered(Power.ON):
+        state, cause = State.ACTIVE, Cause.ADOPTED
+        if not forgotten:  # A late arrival: it goes as soon as Slurm lets it.
+            changes["retiring"] = Cause.ORPHAN
+    elif forgotten and d.all_powered(Power.ON, Power.BOOTING):
+        state, cause = State.CREATING, Cause.ADOPTED
+    elif forgotten and any(each.status is Status.REPAIRING for each in found):
+        state, cause = State.REPAIRING, Cause.MAINTENANCE
+    else:
+        return False
+    d.enter("adopted", state, cause, "an existing instance was adopted", **changes)
+    return True
+
+
+def _powered_without_us(d: Draft) -> None:
+    d.wait("Slurm has it powered up, but no instance is listed for it", provider=True)
+    if d.seen.instances is None:
+        return
+    since = d.record.missing_since
+    if since is None:
+        d.set(missing_since=(since := d.seen.now))
+    if d.reached(since + d.seen.listing_lag):
+        service.flag(d)

@@ -1,0 +1,108 @@
+"""What a provider must do. Every call is batched and safe to repeat.
+
+A provider knows nothing of Slurm's states or of events. It touches only instances that carry its
+cluster's label, never blocks the event loop, and keeps secrets out of its errors.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, TypeVar
+
+from slurmhelper.config.providers import ProviderSettings
+from slurmhelper.config.settings import Settings
+from slurmhelper.lifecycle.instance import Fault, FaultKind, Instance, Status, Window
+from slurmhelper.lifecycle.record import Call
+
+__all__ = [
+    "Call",
+    "Created",
+    "Fault",
+    "FaultKind",
+    "Instance",
+    "Order",
+    "Provider",
+    "ProviderError",
+    "ProviderSettings",
+    "Status",
+    "Window",
+]
+
+Options = TypeVar("Options", bound=ProviderSettings)
+
+
+class ProviderError(Exception):
+    """A whole call failed. Any other exception counts as TRANSIENT."""
+
+    def __init__(self, kind: FaultKind, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.fault = Fault(kind, message, retry_after)
+
+
+@dataclass(frozen=True)
+class Order:
+    """One node, or the hosts of one slice: all of them are created, or none."""
+
+    token: str  # a UUID, stored before the call and the same on each repeat
+    nodes: tuple[str, ...]
+    slice: str | None = None
+    jobs: tuple[int, ...] = ()  # orders that share a job are useless unless all succeed
+
+
+@dataclass(frozen=True)
+class Created:
+    instances: Sequence[Instance] = ()
+    faults: Mapping[str, Fault] = field(default_factory=dict)  # by the token of the order
+
+
+class Provider(ABC, Generic[Options]):
+    """Subclass this, and name the class in the entry point group `slurmhelper.providers`."""
+
+    options_type: ClassVar[type[ProviderSettings]] = ProviderSettings
+
+    def __init__(self, name: str, options: Options, settings: Settings) -> None:
+        """Do no I/O here."""
+        self.name = name
+        self.options = options
+        self.settings = settings
+
+    @property
+    def calls(self) -> frozenset[Call]:
+        """The calls that it supports: by default, those that its class implements."""
+        own = type(self)
+        return frozenset(c for c in Call if getattr(own, c.value) is not getattr(Provider, c.value))
+
+    @abstractmethod
+    async def create(self, nodeset: str, orders: Sequence[Order]) -> Created:
+        """Start an instance for each node, labelled with the cluster and the nodeset.
+
+        Return once they have ids; they need not have booted. A token that was seen before must
+        give the same instances and create nothing, also in a batch with different orders.
+        """
+
+    @abstractmethod
+    async def delete(self, instances: Sequence[Instance]) -> None:
+        """Delete by id. Deleting what is gone succeeds. Return once the deletion is accepted."""
+
+    @abstractmethod
+    async def list(self) -> Sequence[Instance]:
+        """Every instance of this cluster that still exists, or raise. Never a part of them."""
+
+    async def stop(self, instances: Sequence[Instance]) -> None:
+        """Stop them, keep their disks, and label them so that they are listed as `held`."""
+        raise ProviderError(FaultKind.INVALID_REQUEST, f"{self.name} cannot stop instances")
+
+    async def suspend(self, instances: Sequence[Instance]) -> None:
+        """Like `stop`, but keep their memory too."""
+        raise ProviderError(FaultKind.INVALID_REQUEST, f"{self.name} cannot suspend instances")
+
+    async def start(self, instances: Sequence[Instance]) -> None:
+        """Start stopped or suspended instances, and remove the `held` label."""
+        raise ProviderError(FaultKind.INVALID_REQUEST, f"{self.name} cannot start instances")
+
+    async def repair(self, instances: Sequence[Instance]) -> None:
+        """Begin host maintenance now. They must boot again by themselves afterwards."""
+        raise ProviderError(FaultKind.INVALID_REQUEST, f"{self.name} cannot repair instances")
+
+    async def close(self) -> None:
+        """Release connections. Instances keep running."""

@@ -1,0 +1,42 @@
+"""Finding a provider's class by its `type`. A module is imported only when it is configured."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from slurmhelper.config import settings as configuration
+from slurmhelper.config.providers import ProviderSettings
+from slurmhelper.config.settings import Settings
+from slurmhelper.providers.contract import Provider
+
+_GROUP = "slurmhelper.providers"
+
+
+def provider_class(type_name: str) -> type[Provider[Any]]:
+    known = entry_points(group=_GROUP)
+    if type_name not in known.names:
+        raise ValueError(f"expected one of {', '.join(sorted(known.names))}, not {type_name!r}")
+    entry = known[type_name]
+    try:
+        found: type[Provider[Any]] = entry.load()
+    except ImportError as error:
+        ours = entry.module.startswith("slurmhelper.")
+        remedy = f": install it with pip install 'slurmhelper[{type_name}]'" if ours else ""
+        raise ValueError(f"this provider needs the module {error.name}{remedy}") from None
+    return found
+
+
+def _options_type(type_name: str) -> type[ProviderSettings]:
+    return provider_class(type_name).options_type
+
+
+def load_settings(path: Path) -> Settings:
+    """Read a configuration file that may name any installed provider."""
+    return configuration.load(path, _options_type)
+
+
+def open_providers(settings: Settings) -> dict[str, Provider[Any]]:
+    return {
+        name: provider_class(options.type)(name, options, settings)
+        for name, options in settings.providers.items()
+    }
