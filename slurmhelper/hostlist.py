@@ -104,8 +104,9 @@ def _write(runs: list[_Run]) -> str:
 def fold(names: Iterable[str]) -> str:
     """A short hostlist that expands to exactly these names, in this order."""
     items: list[str] = []
-    for (_, numbered), runs in itertools.groupby(_runs(names), lambda r: (r.prefix, bool(r.low))):
-        items.extend([_write(list(runs))] if numbered else [run.prefix for run in runs])
+    for (_, numbered), alike in itertools.groupby(_runs(names), lambda r: (r.prefix, bool(r.low))):
+        runs = list(alike)
+        items.extend([_write(runs)] if numbered else [run.prefix for run in runs])
     return ",".join(items)
 
 

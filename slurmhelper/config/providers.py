@@ -1,6 +1,6 @@
 """The settings of the built-in providers, and what every provider's settings share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,8 @@ class LocalSettings(ProviderSettings):
     poll_interval: Interval = 1
     listing_lag: Duration = 0
     boot_time: Duration = 0
+    repair_time: Interval = 8
+    preemption_action: Annotated[Literal["stop", "delete"], AnyCase] = "stop"
 
 
 class CommandSettings(ProviderSettings):
@@ -30,4 +32,6 @@ class CommandSettings(ProviderSettings):
     list: Argv
     stop: Argv | None = None
     start: Argv | None = None
+    suspend: Argv | None = None
+    repair: Argv | None = None
     timeout: Interval = 300

@@ -34,6 +34,8 @@ ProviderLookup = Callable[[str], type[ProviderSettings]]
 
 class Mqtt(Section):
     url: str
+    # A broker that crashes can lose what it has acknowledged. This many events are sent again.
+    replay: int = Field(default=0, ge=0)
 
     @field_validator("url")
     @classmethod
@@ -55,6 +57,11 @@ class Slurm(Section):
     poll_interval: Interval = 5
     max_waiting_prologs: int = Field(default=256, ge=0)
     block_topology: bool = False
+
+
+class Events(Section):
+    retention: Interval = 30 * 86_400
+    max_stored: int = Field(default=1_000_000, ge=100)
 
 
 class Log(Section):
@@ -90,6 +97,7 @@ class Settings(Section):
     admin_group: str | None = None
     log: Log = Log()
     slurm: Slurm = Slurm()
+    events: Events = Events()
     mqtt: Mqtt | None = None
     providers: Mapping[
         Name, Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(_by_type)]

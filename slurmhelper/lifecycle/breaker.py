@@ -1,4 +1,4 @@
-"""When a nodeset stops creating instances: a cooldown after a refusal, a breaker after bad boots."""
+"""When a nodeset creates no instances: a cooldown after a refusal, a breaker after bad boots."""
 
 from dataclasses import dataclass, replace
 

@@ -122,6 +122,9 @@ def _launch(d: Draft) -> None:
         if listed:
             machines.sweep(d, list(listed))
             return
+        if d.seen.queued:
+            d.wait("waiting for a trial boot to close the breaker")
+            return
         # Slurm ignores a slurmd that booted before it was asked for.
         if not service.bring_up(d):
             d.wait("waiting for Slurm to power it up", slurm=True)

@@ -97,4 +97,5 @@ class Observation:
     calling: bool = False  # a provider call for this group is under way
     unwanted: Cause | None = None  # why the group should no longer exist
     embargo: str | None = None  # why no instance may be created now
+    queued: bool = False  # behind another group's trial of an open breaker
     rolled_back: frozenset[int] = frozenset()  # jobs that could not get all their nodes

@@ -1,0 +1,188 @@
+"""Delivers stored events to the broker in order and at least once, and keeps retained state true."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import ssl
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import aiomqtt
+import structlog
+
+from slurmhelper.config.settings import Mqtt
+from slurmhelper.events.envelope import StoredEvent, cloud_event, encode
+
+log = structlog.get_logger()
+
+_WINDOW = 20  # What mosquitto lets a client have in flight by default.
+_BATCH = 1000
+_MAX_BACKOFF = 5.0
+
+Message = tuple[str, str, bool]  # topic, payload, retain
+
+
+class Outbox(Protocol):
+    store_id: str
+
+    async def undelivered(self, limit: int) -> Sequence[StoredEvent]: ...
+
+    async def mark_delivered(self, sequence: int) -> None: ...
+
+    async def rewind(self, count: int) -> None: ...
+
+
+class Backlog:
+    """What is still to be said, as messages. It is separate from the connection that says it."""
+
+    def __init__(
+        self, cluster: str, store_id: str, entry: Callable[[str], dict[str, Any] | None]
+    ) -> None:
+        self.prefix = f"slurmhelper/{cluster}"
+        self.stale: dict[str, None] = {}  # nodes whose retained state is behind, oldest first
+        self._cluster = cluster
+        self._store_id = store_id
+        self._entry = entry
+
+    def events(self, batch: Iterable[StoredEvent]) -> Iterator[Message]:
+        for stored in batch:
+            event = stored.event
+            payload = encode(cloud_event(stored, self._cluster, self._store_id))
+            yield f"{self.prefix}/events/{event.topic}", payload, False
+            # The stored event is what remembers, across a restart, that a topic must be cleared.
+            if event.type == "node.transition" and event.data["to"] is None:
+                yield self._state(event.subject)
+
+    def states(self, limit: int) -> list[Message]:
+        nodes = [node for node, _ in zip(self.stale, range(limit), strict=False)]
+        for node in nodes:
+            del self.stale[node]
+        return [self._state(node) for node in nodes]
+
+    def _state(self, node: str) -> Message:
+        entry = self._entry(node)
+        return f"{self.prefix}/state/{node}", encode(entry) if entry else "", True
+
+
+class Publisher:
+    def __init__(
+        self,
+        options: Mqtt,
+        cluster: str,
+        outbox: Outbox,
+        entry: Callable[[str], dict[str, Any] | None],
+        all_nodes: Callable[[], Iterable[str]],
+    ) -> None:
+        self.connected = False
+        self.problem: str | None = None
+        self._options = options
+        self._cluster = cluster
+        self._outbox = outbox
+        self._all_nodes = all_nodes
+        self._backlog = Backlog(cluster, outbox.store_id, entry)
+        self._work = asyncio.Event()
+        self._stopping = False
+
+    def notify(self, changed_nodes: Iterable[str] = ()) -> None:
+        self._backlog.stale.update(dict.fromkeys(changed_nodes))
+        self._work.set()
+
+    def stop(self) -> None:
+        """Have `run` deliver what is stored, say `offline`, and return."""
+        self._stopping = True
+        self._work.set()
+
+    async def run(self) -> None:
+        backoff = 0.1
+        while not self._stopping:
+            try:
+                async with self._client() as client:
+                    self.connected, self.problem, backoff = True, None, 0.1
+                    log.info("connected to the broker", url=self._options.url)
+                    await self._serve(client)
+            except (aiomqtt.MqttError, OSError) as error:
+                if self.problem is None:
+                    log.warning("the broker is away; events are kept", error=str(error))
+                self.problem = str(error)
+            finally:
+                self.connected = False
+            if not self._stopping:
+                await asyncio.sleep(backoff)
+                backoff = min(backoff * 1.5, _MAX_BACKOFF)
+
+    def _client(self) -> aiomqtt.Client:
+        url = urlsplit(self._options.url)
+        secure = url.scheme == "mqtts"
+        quiet = logging.getLogger("slurmhelper.mqtt")
+        quiet.setLevel(logging.CRITICAL)  # Its errors reach us as exceptions.
+        return aiomqtt.Client(
+            url.hostname or "",
+            url.port or (8883 if secure else 1883),
+            # A fixed id makes the broker end an old connection, and send its will, before ours.
+            identifier=f"slurmhelper-{self._cluster}",
+            will=aiomqtt.Will(f"{self._backlog.prefix}/status", "offline", qos=1, retain=True),
+            tls_context=ssl.create_default_context() if secure else None,
+            keepalive=15,
+            timeout=15,
+            logger=quiet,
+            max_inflight_messages=_WINDOW,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+
+    async def _serve(self, client: aiomqtt.Client) -> None:
+        tasks = [asyncio.create_task(each) for each in (self._drain(client), _until_lost(client))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            await _cancel(tasks)
+
+    async def _drain(self, client: aiomqtt.Client) -> None:
+        backlog, status = self._backlog, f"{self._backlog.prefix}/status"
+        await _send(client, [(status, "online", True)])
+        await self._outbox.rewind(self._options.replay)
+        # The broker may have lost its retained messages.
+        backlog.stale.update(dict.fromkeys(self._all_nodes()))
+        while True:
+            self._work.clear()
+            if batch := await self._outbox.undelivered(_BATCH):
+                await _send(client, backlog.events(batch))
+                await self._outbox.mark_delivered(batch[-1].sequence)
+            if len(batch) < _BATCH:
+                await _send(client, backlog.states(_BATCH))
+            if not batch and not backlog.stale:
+                if self._stopping:
+                    await _send(client, [(status, "offline", True)])
+                    return
+                await self._work.wait()
+
+
+async def _until_lost(client: aiomqtt.Client) -> None:
+    """We subscribe to nothing, so this only raises when the connection ends."""
+    async for _ in client.messages:
+        pass
+
+
+async def _send(client: aiomqtt.Client, messages: Iterable[Message]) -> None:
+    """Publish through a sliding window. Tasks start in the order made, so the order holds."""
+    window: deque[asyncio.Task[None]] = deque()
+    try:
+        for topic, payload, retain in messages:
+            if len(window) == _WINDOW:
+                await window.popleft()
+            window.append(asyncio.create_task(client.publish(topic, payload, 1, retain)))
+        while window:
+            await window.popleft()
+    finally:
+        await _cancel(window)
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+    pending = list(tasks)
+    for task in pending:
+        task.cancel()
+    with contextlib.suppress(aiomqtt.MqttError):
+        await asyncio.gather(*pending, return_exceptions=True)

@@ -1,0 +1,83 @@
+"""Every difference between Slurm's releases that we depend on, by name."""
+
+import re
+import subprocess
+from dataclasses import dataclass
+
+from slurmhelper import program
+from slurmhelper.errors import BadInput, Failure
+
+OLDEST = (22, 5)
+NEWEST = (26, 5)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    release: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"{self.release[0]}.{self.release[1]:02}"
+
+    @property
+    def warning(self) -> str | None:
+        if self.release <= NEWEST:
+            return None
+        return f"Slurm {self} is newer than any we know: treating it as {Capabilities(NEWEST)}"
+
+    @property
+    def shows_cloud_nodes(self) -> bool:
+        """Powered-down cloud nodes are visible without PrivateData=cloud."""
+        return self.release >= (23, 2)
+
+    @property
+    def learns_addresses(self) -> bool:
+        """Cloud nodes' addresses come from their registration, and reach the other nodes."""
+        return self.release >= (23, 11)
+
+    @property
+    def instance_id(self) -> bool:
+        return self.release >= (23, 11)
+
+    @property
+    def cgroups_can_be_disabled(self) -> bool:
+        return self.release >= (23, 11)
+
+    @property
+    def several_prologs(self) -> bool:
+        """PrologSlurmctld lines add up, where the last one used to win."""
+        return self.release >= (24, 5)
+
+    @property
+    def steers_again(self) -> bool:
+        """An update of a job's GRES replaces the request, where it used to be merged in."""
+        return self.release >= (24, 11)
+
+    @property
+    def block_topology(self) -> bool:
+        return self.release >= (24, 11)
+
+
+def for_version(text: str) -> Capabilities:
+    """From `22.05`, or from what `slurmctld -V` prints."""
+    match = re.search(r"\b([0-9]{2})\.([0-9]{1,2})\b", text)
+    if not match:
+        raise BadInput(f"expected a Slurm version such as 24.11, not {text.strip()[:60]!r}")
+    found = Capabilities((int(match[1]), int(match[2])))
+    if found.release < OLDEST:
+        raise Failure(
+            f"Slurm {found} is too old: slurmhelper needs {Capabilities(OLDEST)} or later"
+        )
+    return found
+
+
+def installed() -> Capabilities:
+    # slurmctld comes first: the client commands read slurm.conf even to print their version.
+    for name in ("slurmctld", "scontrol"):
+        if path := program.find(name):
+            try:
+                said = subprocess.run([path, "-V"], capture_output=True, text=True, timeout=30)
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise Failure(f"cannot ask {path} for its version: {error}") from None
+            if said.returncode == 0:
+                return for_version(said.stdout)
+    raise Failure("cannot tell Slurm's version: neither slurmctld nor scontrol on PATH gives it")

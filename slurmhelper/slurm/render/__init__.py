@@ -1,0 +1,1 @@
+"""The Slurm configuration, Lua filter and hook launchers that the settings imply."""
