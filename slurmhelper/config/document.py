@@ -76,6 +76,11 @@ def read(path: Path, model: type[Model], context: Mapping[str, Any] | None = Non
         raise BadInput("\n".join(map(reader.describe, error.errors()[:20]))) from None
 
 
+def read_plain(path: Path) -> Any:
+    """The file as lists, dictionaries and text, with its aliases expanded."""
+    return _Reader(path).read()
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path

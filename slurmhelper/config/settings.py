@@ -90,10 +90,27 @@ def _by_type(data: Any, info: ValidationInfo) -> Any:
     return model.model_validate(data, context=info.context)
 
 
-class Settings(Section):
-    cluster: Name
+class _Paths(Section):
     state_dir: FilePath = _DEFAULT_STATE_DIR
     socket: FilePath | None = None
+
+    @property
+    def socket_path(self) -> Path:
+        if self.socket:
+            return self.socket
+        own_folder = self.state_dir != _DEFAULT_STATE_DIR
+        return self.state_dir / "control.sock" if own_folder else _DEFAULT_SOCKET
+
+
+class _Address(_Paths):
+    @model_validator(mode="before")
+    @classmethod
+    def _only_paths(cls, data: Any) -> Any:
+        return {key: data.get(key) for key in cls.model_fields} if isinstance(data, dict) else data
+
+
+class Settings(_Paths):
+    cluster: Name
     admin_group: str | None = None
     log: Log = Log()
     slurm: Slurm = Slurm()
@@ -103,13 +120,6 @@ class Settings(Section):
         Name, Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(_by_type)]
     ] = {"local": LocalSettings(type="local")}
     nodesets: Mapping[Name, Nodeset]
-
-    @property
-    def socket_path(self) -> Path:
-        if self.socket:
-            return self.socket
-        own_folder = self.state_dir != _DEFAULT_STATE_DIR
-        return self.state_dir / "control.sock" if own_folder else _DEFAULT_SOCKET
 
     @property
     def submit_marker(self) -> Path:
@@ -209,3 +219,9 @@ def locate(explicit: Path | None) -> Path:
 def load(path: Path, providers: ProviderLookup = built_in_provider) -> Settings:
     context = {"folder": path.absolute().parent, "providers": providers}
     return document.read(path, Settings, context)
+
+
+def find_socket(path: Path) -> Path:
+    """Reads only the keys that say where the daemon listens, so that a mistake elsewhere in the
+    file does not cut an operator off from it."""
+    return document.read(path, _Address, {"folder": path.absolute().parent}).socket_path

@@ -1,12 +1,15 @@
 """Events, their CloudEvents 1.0 form, and a node's entry in `status` and its retained topic."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from slurmhelper.lifecycle.decision import Notice
 from slurmhelper.lifecycle.notices import timestamp
 from slurmhelper.lifecycle.record import Record
+
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.-]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,7 @@ def node_events(notice: Notice, now: float) -> list[Event]:
     return [
         Event(
             f"node.{notice.type}",
-            f"node/{group.nodeset}/{node}",
+            f"node/{_level(group.nodeset)}/{_level(node)}",
             node,
             now,
             {
@@ -48,6 +51,11 @@ def node_events(notice: Notice, now: float) -> list[Event]:
         )
         for node in nodes
     ]
+
+
+def _level(name: str) -> str:
+    """One topic level. An orphan's names come from the provider, so they can be anything."""
+    return _NOT_IN_NAMES.sub("_", name)[:255] or "_"
 
 
 def cluster_event(type: str, cluster: str, now: float, message: str, **data: Any) -> Event:

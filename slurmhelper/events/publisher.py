@@ -1,4 +1,4 @@
-"""Delivers stored events to the broker in order and at least once, and keeps retained state true."""
+"""Delivers stored events to the broker, in order and at least once, and the retained state."""
 
 import asyncio
 import contextlib

@@ -19,7 +19,7 @@ def active(d: Draft) -> None:
         return
     notices.track_schedule(d)
     _delete_duplicates(d)
-    if not d.busy and not d.group.static and d.seen.rolled_back.intersection(d.record.jobs):
+    if not d.busy and not d.group.static and d.seen.rolled_back:
         d.set(retiring=Cause.ROLLBACK)
     if d.group.single_use:
         _serve_one_job(d)

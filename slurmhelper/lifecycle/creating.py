@@ -79,7 +79,7 @@ def _abandoned(d: Draft) -> bool:
         return True
     if d.busy or d.group.static:
         return False
-    if d.seen.rolled_back.intersection(record.jobs):
+    if d.seen.rolled_back:
         cause, message = Cause.ROLLBACK, "its job could not get all its nodes"
     elif d.group.single_use and record.jobs:
         cause, message = Cause.JOB_END, "its job ended during the boot"

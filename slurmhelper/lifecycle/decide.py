@@ -8,6 +8,8 @@ from slurmhelper.lifecycle.observation import Observation
 from slurmhelper.lifecycle.record import Record
 from slurmhelper.lifecycle.states import State
 
+UNKNOWN_TO_SLURM = "Slurm does not know this node: render the configuration, and restart slurmctld"
+
 _RULES: dict[State | None, Callable[[Draft], None]] = {
     None: unprovisioned.removed,
     State.UNPROVISIONED: unprovisioned.unprovisioned,
@@ -22,9 +24,12 @@ _RULES: dict[State | None, Callable[[Draft], None]] = {
 
 
 def decide(record: Record, seen: Observation) -> Decision:
-    if seen.nodes is None:
-        return Decision(record, "Slurm does not know this node: render the configuration again")
     d = Draft(record, seen)
+    if seen.nodes is None:
+        if record.state is None and not seen.unwanted:
+            unprovisioned.removed(d)
+        d.wait(UNKNOWN_TO_SLURM)
+        return d.decision
     holds.track(d)
     visited: set[State | None] = set()
     while True:

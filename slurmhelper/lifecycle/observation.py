@@ -98,4 +98,4 @@ class Observation:
     unwanted: Cause | None = None  # why the group should no longer exist
     embargo: str | None = None  # why no instance may be created now
     queued: bool = False  # behind another group's trial of an open breaker
-    rolled_back: frozenset[int] = frozenset()  # jobs that could not get all their nodes
+    rolled_back: bool = False  # it was created for a job that could not get all its nodes

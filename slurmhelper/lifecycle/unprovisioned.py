@@ -50,7 +50,7 @@ def removed(d: Draft) -> None:
         d.move(state, Cause.CONFIGURED, "the node is configured again", **machines.NO_INSTANCES)
         return
     message = why_unwanted(d.seen.unwanted)
-    d.wait(message, slurm=False)
+    d.wait(message)
     # A node that we hold nothing for and that runs is someone else's now.
     if not d.seen.instances and d.powered(Power.ON):
         return

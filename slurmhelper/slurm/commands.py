@@ -70,6 +70,11 @@ class Commands:
             for job, state, nodes in (row for row in rows if len(row) == 3)
         ]
 
+    async def configuration(self) -> dict[str, str]:
+        """The settings that slurmctld runs with, by the names that scontrol shows."""
+        lines = (await self.run("scontrol", "show", "config")).splitlines()
+        return {k.strip(): v.strip() for k, sign, v in (x.partition("=") for x in lines) if sign}
+
     async def job_states(self) -> dict[int, str]:
         """The state of every job that Slurm still remembers, such as PENDING or FAILED."""
         rows = await self._queue("--states=all", "--format=%A %T")

@@ -37,7 +37,8 @@ class LocalProvider(Provider[LocalSettings]):
                 faults[order.token] = error.fault
                 starved |= dict.fromkeys(order.jobs, error.fault)
         for order in new:
-            faults |= {order.token: starved[job] for job in order.jobs if job in starved}
+            for job in starved.keys() & order.jobs:
+                faults[order.token] = starved[job]
         possible = [order for order in orders if order.token not in faults]
         return Created(
             [i for each in possible for i in self._platform.create(nodeset, each)], faults

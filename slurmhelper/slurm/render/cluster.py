@@ -77,7 +77,7 @@ def conflicts(settings: Settings, folder: Path, slurm: Capabilities, site: Site)
     ours = {node for group in settings.groups for node in group.nodes}
     for record in site.named("NodeName"):
         if taken := [node for node in hostlist.expand(record["nodename"]) if node in ours]:
-            yield f"the nodes {hostlist.fold(taken)} are already defined: remove their NodeName line"
+            yield f"the nodes {hostlist.fold(taken)} exist already: remove their NodeName line"
     for record in site.named("PartitionName"):
         if record["partitionname"] in partitions(settings):
             yield f"the partition {record['partitionname']} exists: give the nodeset another name"

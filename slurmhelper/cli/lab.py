@@ -1,0 +1,109 @@
+"""`lab` and `demo`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from slurmhelper.cli.options import Config, Nodes, node_names, settings_from
+from slurmhelper.errors import BadInput
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The lab's folder.")]
+PartName = Annotated[str, typer.Argument(metavar="PART", help="daemon, slurmctld or broker.")]
+LabConfig = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Default: a small mixed cluster.")
+]
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def _choose(choices: type[Choice], text: str) -> Choice:
+    try:
+        return choices(text.lower())
+    except ValueError:
+        raise BadInput(f"expected one of {', '.join(choices)}, not {text!r}") from None
+
+
+def up(folder: Folder, config: LabConfig = None) -> None:
+    """Start a private munged, slurmctld, mosquitto and daemon."""
+    from slurmhelper.lab.cluster import Lab
+    from slurmhelper.lab.files import DEFAULT_CONFIG
+
+    lab = Lab.up(folder, config or DEFAULT_CONFIG)
+    print(f"The lab is up. To use it:  . {lab.layout.folder}/env")
+
+
+def down(folder: Folder, config: Config = None) -> None:
+    """End every process of the lab. Its files stay."""
+    from slurmhelper.lab.cluster import Lab
+
+    Lab.open(folder).down()
+
+
+def kill(folder: Folder, part: PartName, config: Config = None) -> None:
+    """SIGKILL one part."""
+    from slurmhelper.lab.cluster import Lab, Part
+
+    Lab.open(folder).kill(_choose(Part, part))
+
+
+def start(folder: Folder, part: PartName, config: Config = None) -> None:
+    """Start one part again."""
+    from slurmhelper.lab.cluster import Lab, Part
+
+    Lab.open(folder).start(_choose(Part, part))
+
+
+def render(folder: Folder, config: Config = None) -> None:
+    """Render DIR/slurmhelper.yaml again, and restart slurmctld."""
+    import signal
+
+    from slurmhelper.lab.cluster import Lab, Part
+
+    lab = Lab.open(folder)
+    lab.render()
+    lab.kill(Part.SLURMCTLD, signal.SIGTERM)
+    lab.start(Part.SLURMCTLD)
+
+
+def inject(
+    folder: Folder,
+    fault: Annotated[
+        str,
+        typer.Argument(
+            metavar="FAULT", help="host-error, maintenance, preempt, stockout, hang-boot or clear."
+        ),
+    ],
+    nodes: Nodes,
+    notice: Annotated[str, typer.Option(help="How long before maintenance or preemption.")] = "5s",
+    duration: Annotated[str | None, typer.Option(help="How long maintenance takes.")] = None,
+    action: Annotated[str | None, typer.Option(help="For preempt: stop or delete.")] = None,
+    config: Config = None,
+) -> None:
+    """Make the lab's provider suffer a fault."""
+    from slurmhelper.config.values import parse_duration
+    from slurmhelper.lab.inject import inject
+    from slurmhelper.lab.layout import Layout
+    from slurmhelper.providers.local.faults import FaultName
+
+    if action not in (None, "stop", "delete"):
+        raise BadInput(f"--action: expected stop or delete, not {action!r}")
+    try:
+        ahead, length = parse_duration(notice), parse_duration(duration) if duration else None
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    inject(
+        settings_from(Layout.load(folder.absolute()).config),
+        _choose(FaultName, fault),
+        node_names(nodes),
+        notice=ahead,
+        duration=length,
+        action="stop" if action == "stop" else "delete" if action else None,
+    )
+
+
+def register(app: typer.Typer) -> None:
+    lab = typer.Typer(help="A private, real Slurm and broker on loopback.", no_args_is_help=True)
+    for command in (up, down, kill, start, render, inject):
+        lab.command()(command)
+    app.add_typer(lab, name="lab")

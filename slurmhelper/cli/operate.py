@@ -1,0 +1,149 @@
+"""An operator's commands: `node`, `cluster`, `pause`, `unpause`, `reload` and `breaker`."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import typer
+
+from slurmhelper import hostlist
+from slurmhelper.cli.options import Config, Daemon, Nodes
+from slurmhelper.cli.terminal import count, plain
+from slurmhelper.errors import BadInput, Failure
+
+Force = Annotated[bool, typer.Option("--force", help="Requeue running jobs; do not wait for them.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return when it is done.")]
+Status = dict[str, Any]
+
+_ACTIONS = {
+    "stop": "Stop the instances and keep their disks. Not for TPU nodes.",
+    "suspend": "Suspend the instances and keep their memory. For CPU nodes only.",
+    "resume": "Start stopped or suspended nodes, or withdraw an action that waits for jobs.",
+    "repair": "Start host maintenance now. For accelerator nodes only.",
+    "delete": "Delete the instances. A static node is then created anew.",
+}
+_GOALS = {"stop": "SUSPENDED", "suspend": "SUSPENDED", "resume": "ACTIVE", "repair": "ACTIVE"}
+
+
+def _node_command(action: str) -> Callable[..., None]:
+    def command(
+        nodes: Nodes, force: Force = False, wait: Wait = False, config: Config = None
+    ) -> None:
+        daemon = Daemon(config)
+        affected = daemon.ask("node", action=action, nodes=nodes, force=force)["affected"]
+        listed = hostlist.fold(affected)
+        if not wait:
+            waits = "" if force or action == "resume" else " Running jobs end first."
+            print(f"Asked to {action} {listed}.{waits}")
+            return
+        names = set(affected)
+        status = _follow(daemon, lambda status: sorted(names & status["requests"].keys()))
+        for entry in status["nodes"]:
+            if entry["node"] in names and entry["state"] != _GOALS.get(action, entry["state"]):
+                why = plain(entry["state_message"])
+                raise Failure(f"{entry['node']} is {entry['state']}: {why}")
+        print(f"Done: {action} {listed}.")
+
+    return command
+
+
+def _follow(daemon: Daemon, unfinished: Callable[[Status], list[str]]) -> Status:
+    """Say what the unfinished nodes wait for, whenever that changes."""
+    said = ""
+    while nodes := unfinished(status := daemon.ask("status")):
+        if (progress := "; ".join(_progress(status, nodes))) != said:
+            print(said := progress, file=sys.stderr)
+        time.sleep(0.3 + len(status["nodes"]) / 5000)
+    return status
+
+
+def _progress(status: Status, nodes: list[str]) -> Iterator[str]:
+    entries = {entry["node"]: entry for entry in status["nodes"]}
+    doing = Counter(
+        (entries[node]["state"], status["activity"].get(node) or entries[node]["state_message"])
+        for node in nodes
+    )
+    for (state, activity), number in doing.items():
+        yield f"{count(number, 'node')} {state}: {plain(activity)}"
+    for part, problem in status["problems"].items():
+        yield f"{part}: {plain(problem)}"
+
+
+def delete_cluster(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    force: Force = False,
+    wait: Wait = False,
+    config: Config = None,
+) -> None:
+    """Delete every node, and create none until `cluster enable`."""
+    daemon = Daemon(config)
+    status = daemon.ask("status")
+    if not yes:
+        instances = count(sum(bool(each["instance_id"]) for each in status["nodes"]), "instance")
+        jobs = "are requeued" if force else "end first"
+        question = (
+            f"Delete the cluster {status['cluster']} and its {instances}? Running jobs {jobs}."
+        )
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline()
+        if not answer:
+            raise BadInput("no answer was given, so nothing was deleted: pass --yes to go ahead")
+        if answer.strip().lower() not in ("y", "yes"):
+            raise Failure("nothing was deleted")
+    daemon.ask("delete-cluster", on=True, force=force)
+    if wait:
+        _follow(daemon, lambda status: [each["node"] for each in status["nodes"]])
+    print(f"The cluster is {'' if wait else 'being '}deleted. `cluster enable` brings it back.")
+
+
+def enable_cluster(config: Config = None) -> None:
+    """Create nodes again after `cluster delete`."""
+    changed = Daemon(config).ask("delete-cluster", on=False)["changed"]
+    print("The cluster is enabled." if changed else "The cluster was not deleted.")
+
+
+def pause(config: Config = None) -> None:
+    """Observe and report, but change no node or instance until `unpause`."""
+    changed = Daemon(config).ask("pause", on=True)["changed"]
+    print("Paused: no node or instance is changed." if changed else "It was already paused.")
+
+
+def unpause(config: Config = None) -> None:
+    """Act again after `pause`."""
+    print("Unpaused." if Daemon(config).ask("pause", on=False)["changed"] else "It was not paused.")
+
+
+def reload(config: Config = None) -> None:
+    """Have the daemon read its configuration again."""
+    reply = Daemon(config).ask("reload")
+    print("Reloaded.")
+    if reply["render"]:
+        print("Slurm needs the configuration again: run `slurmhelper render`, restart slurmctld.")
+        print("If you reduced a count, wait until `slurmhelper status` no longer has those nodes.")
+    if reply["restart"]:
+        print(f"These take effect when the daemon restarts: {', '.join(reply['restart'])}.")
+
+
+def reset_breaker(nodeset: str, config: Config = None) -> None:
+    """End a nodeset's cooldown or close its breaker, and return its nodes to service."""
+    changed = Daemon(config).ask("reset-breaker", nodeset=nodeset)["changed"]
+    print(f"{nodeset} creates nodes again." if changed else f"Nothing held {nodeset} back.")
+
+
+def register(app: typer.Typer) -> None:
+    node = typer.Typer(
+        help="Act on nodes. A TPU slice is always taken whole.", no_args_is_help=True
+    )
+    for action, text in _ACTIONS.items():
+        node.command(action, help=text)(_node_command(action))
+    cluster = typer.Typer(help="Delete the cluster, or enable it again.", no_args_is_help=True)
+    cluster.command("delete")(delete_cluster)
+    cluster.command("enable")(enable_cluster)
+    breaker = typer.Typer(help="Reset what stops a nodeset after failures.", no_args_is_help=True)
+    breaker.command("reset")(reset_breaker)
+    for name, group in (("node", node), ("cluster", cluster), ("breaker", breaker)):
+        app.add_typer(group, name=name)
+    for command in (pause, unpause, reload):
+        app.command()(command)

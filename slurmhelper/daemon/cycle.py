@@ -1,0 +1,124 @@
+"""The main loop: read Slurm, decide, store, and only then act."""
+
+import asyncio
+import contextlib
+import time
+
+import structlog
+
+from slurmhelper import hostlist
+from slurmhelper.daemon.annotations import Annotations
+from slurmhelper.daemon.calls import Calls
+from slurmhelper.daemon.fleet.fleet import Fleet
+from slurmhelper.daemon.fleet.work import Work
+from slurmhelper.daemon.journal import Journal
+from slurmhelper.daemon.prologs import Prologs
+from slurmhelper.daemon.requeues import Requeues
+from slurmhelper.slurm.commands import Commands, SlurmError
+
+log = structlog.get_logger()
+
+_WATCH_INTERVAL = 0.2
+_RETRY_INTERVAL = 1.0
+_LONGEST_STALL = 0.01
+
+
+class Cycle:
+    def __init__(self, fleet: Fleet, slurm: Commands, journal: Journal) -> None:
+        self.calls = Calls(fleet, self.wake)
+        self.prologs = Prologs(fleet)
+        self.requeues = Requeues(slurm)
+        self.slurm_problem: str | None = None
+        self.turns = 0  # that have read Slurm and acted
+        self._fleet = fleet
+        self._slurm = slurm
+        self._journal = journal
+        self._annotations = Annotations(fleet, slurm)
+        self._woken = asyncio.Event()
+        self._jobs_read_at = 0.0
+        self._any_busy = False
+        journal.listeners.append(lambda changes: self._annotations.changed(changes.records))
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        while True:
+            hinted = self._woken.is_set()
+            self._woken.clear()
+            began = time.monotonic()
+            read = await self._read(hinted)
+            cost = time.monotonic() - began
+            pause = await self._turn() if read else await self._idle_turn()
+            if pause:
+                # On a large cluster, reading must not become all that slurmctld does.
+                await self._rest(max(pause, 3 * cost) if read else pause)
+
+    async def _read(self, hinted: bool) -> bool:
+        fleet = self._fleet
+        self.calls.accept_listings(time.time())
+        try:
+            news = fleet.see_nodes(nodes := await self._slurm.nodes())
+            if news:
+                self._any_busy = any(nodes[n].busy for n in fleet.roster.owners if n in nodes)
+            overdue = time.monotonic() > self._jobs_read_at + fleet.settings.slurm.poll_interval
+            if news or hinted or overdue:
+                self._jobs_read_at = 0
+                fleet.see_jobs(await self._slurm.allocations() if self._any_busy else [])
+                self._jobs_read_at = time.monotonic()
+        except SlurmError as error:
+            if self.slurm_problem is None:
+                log.warning("cannot read Slurm, so nothing is changed", error=str(error))
+            self.slurm_problem = str(error)
+            return False
+        if self.slurm_problem:
+            log.info("Slurm answers again")
+        self.slurm_problem = None
+        return True
+
+    async def _idle_turn(self) -> float:
+        await self._journal.commit(self._fleet.take_changes())
+        self.prologs.release(everyone=True)
+        return _RETRY_INTERVAL
+
+    async def _turn(self) -> float:
+        """Returns how long the next turn can wait."""
+        fleet, work = self._fleet, Work()
+        if self._journal.problem and not await self._journal.commit(fleet.take_changes()):
+            return await self._idle_turn()
+        break_at = time.monotonic() + _LONGEST_STALL
+        for _ in fleet.round(work, time.time()):
+            if time.monotonic() > break_at:
+                await asyncio.sleep(0)
+                break_at = time.monotonic() + _LONGEST_STALL
+        if not await self._journal.commit(fleet.take_changes()):
+            return _RETRY_INTERVAL  # The work is dropped. It will be decided again.
+        self.prologs.release()
+        if not fleet.paused:
+            await self._act(work)
+        self.turns += 1
+        return 0.01 if work.updates else self._pause()
+
+    async def _act(self, work: Work) -> None:
+        for batch in work.batches(self._fleet.settings.providers):
+            self.calls.start(batch)
+        for nodes, order, reason in work.grouped_updates():
+            about = {"nodes": hostlist.fold(nodes)[:200], "state": order.value}
+            try:
+                await self._slurm.update_nodes(nodes, order, reason)
+                log.debug("updated nodes", **about, reason=reason)
+            except SlurmError as error:
+                log.warning("cannot update nodes", **about, error=str(error))
+        self.requeues.add(work)
+        await self._annotations.sync()
+
+    def _pause(self) -> float:
+        fleet, now = self._fleet, time.time()
+        watching = fleet.agenda.watching_slurm or self.prologs
+        pause = _WATCH_INTERVAL if watching else fleet.settings.slurm.poll_interval
+        due = fleet.next_due(now)
+        return pause if due is None else max(min(pause, due - now), 0)
+
+    async def _rest(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._woken.wait(), seconds)

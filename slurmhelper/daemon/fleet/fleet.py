@@ -1,0 +1,254 @@
+"""Every group's record, and the one place where `decide` is called."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from slurmhelper.config.nodeset import Group, Rules
+from slurmhelper.config.settings import Settings
+from slurmhelper.daemon.fleet.agenda import Agenda
+from slurmhelper.daemon.fleet.embargoes import Embargoes
+from slurmhelper.daemon.fleet.roster import Roster
+from slurmhelper.daemon.fleet.sightings import Listing, Sightings
+from slurmhelper.daemon.fleet.work import Work
+from slurmhelper.events.envelope import Event, cluster_event, node_entry, node_events
+from slurmhelper.lifecycle.breaker import REFUSALS
+from slurmhelper.lifecycle.decide import decide
+from slurmhelper.lifecycle.decision import Decision
+from slurmhelper.lifecycle.observation import OUR_REASON, Allocation, NodeView, Observation
+from slurmhelper.lifecycle.outcome import Outcome, absorb
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import Cause, State
+from slurmhelper.store.database import Changes
+
+# A node that is in neither our configuration nor Slurm's needs no update of any kind.
+_NOWHERE = NodeView("DOWN", frozenset({"POWERED_DOWN", "DRAIN"}), OUR_REASON)
+_DEFAULT_RULES = Rules()
+_ROLLBACK_FOR = 30.0
+
+
+class Fleet:
+    def __init__(
+        self, settings: Settings, records: Iterable[Record], facts: Mapping[str, Any], now: float
+    ) -> None:
+        self.roster = Roster(records)
+        self.sightings = Sightings()
+        self.agenda = Agenda()
+        self.embargoes = Embargoes(settings.cluster, facts.get("health", {}))
+        self.paused: bool = facts.get("paused", False)
+        self.deleted: bool = facts.get("deleted", False)
+        self._changes = Changes()
+        self._rolled_back: dict[str, float] = {}  # by group: until when
+        self._trials = {  # by nodeset: the group whose boot decides about the breaker
+            record.group.nodeset: name
+            for name, record in self.roster.records.items()
+            if record.state is State.CREATING and record.launched
+        }
+        self.configure(settings, now)
+
+    def configure(self, settings: Settings, now: float) -> None:
+        self.roster.configure(settings, now)
+        self.settings = settings
+        self.agenda.add(self.roster.records)
+
+    def switch(self, name: str, value: bool) -> None:
+        """Set `paused` or `deleted`, for good."""
+        setattr(self, name, value)
+        self._changes.facts[name] = value
+        self.agenda.add(self.roster.records)
+
+    def announce(self, *events: Event) -> None:
+        self._changes.events.extend(events)
+
+    def amend(self, record: Record) -> None:
+        self.roster.put(record)
+        self.agenda.add([record.group.name])
+
+    def take_changes(self) -> Changes:
+        """Everything that must be stored before any of the work is done."""
+        changes, self._changes = self._changes, Changes()
+        changes.records, self.roster.unsaved = self.roster.unsaved, {}
+        if self.embargoes.unsaved:
+            changes.facts["health"] = self.embargoes.fact()
+        return changes
+
+    def entry(self, node: str) -> dict[str, Any] | None:
+        record = self.roster.of(node)
+        return node_entry(record, node) if record and record.state else None
+
+    def see_nodes(self, nodes: Mapping[str, NodeView]) -> bool:
+        return self._news(self.sightings.see_nodes(nodes))
+
+    def see_jobs(self, allocations: Sequence[Allocation]) -> None:
+        self._news(self.sightings.see_jobs(allocations, self.roster.owners))
+
+    def see_listing(self, provider: str, listing: Listing, now: float) -> None:
+        before = self.sightings.listings.get(provider)
+        self._report_provider(provider, before, listing, now)
+        changed = self.sightings.see_listing(provider, listing)
+        for node in listing.by_node.keys() - self.roster.owners.keys():
+            if name := self.roster.add_stray(provider, listing.by_node[node][0], now):
+                self.agenda.add([name])
+        if changed is None:
+            self.agenda.add(self._of_provider(provider, self.roster.records))
+        else:
+            self._news(changed)
+        if not listing.fault:
+            awaiting = self._of_provider(provider, self.sightings.awaiting_listing)
+            self.agenda.add(self.sightings.caught_up(listing.ticket, awaiting))
+
+    def is_news(self, provider: str, listing: Listing) -> bool:
+        before = self.sightings.listings.get(provider)
+        if not before or (before.fault, before.by_node) != (listing.fault, listing.by_node):
+            return True
+        return not listing.fault and self.awaits_listing(provider)
+
+    def awaits_listing(self, provider: str) -> bool:
+        return bool(self._of_provider(provider, self.sightings.awaiting_listing))
+
+    def watches(self, provider: str) -> bool:
+        return bool(self._of_provider(provider, self.agenda.watching_provider))
+
+    def call_began(self, groups: Iterable[str]) -> None:
+        self.sightings.calling.update(groups)
+
+    def call_ended(self, group: str, outcome: Outcome, now: float) -> None:
+        self.sightings.call_ended(group)
+        if record := self.roster.records.get(group):
+            self.amend(absorb(record, outcome, now))
+
+    def next_due(self, now: float) -> float | None:
+        times = (self.agenda.next_due(), self.embargoes.next_change(self.settings.nodesets, now))
+        return min((time for time in times if time is not None), default=None)
+
+    def round(self, work: Work, now: float) -> Iterator[None]:
+        """Decide each due group once. It yields after each, so that a caller can take breaks."""
+        self._refresh_embargoes(now)
+        self._rolled_back = {name: end for name, end in self._rolled_back.items() if end > now}
+        for name in self.agenda.take(now):
+            if record := self.roster.records.get(name):
+                self._step(record, work, now)
+                yield
+        self.agenda.add(self.roster.admit(now))
+        self._refresh_embargoes(now)
+
+    def _step(self, record: Record, work: Work, now: float) -> None:
+        group = record.group
+        seen = self._observe(record, now)
+        decision = decide(record, seen)
+        if self.paused:
+            acts = decision.notices or decision.updates or decision.operation
+            reason = f"paused; otherwise: {decision.reason}" if acts else decision.reason
+            self.agenda.settle(group.name, Decision(record, reason))
+            return
+        self.agenda.settle(group.name, decision)
+        if decision.record is not record:
+            self.roster.put(decision.record)
+        for notice in decision.notices:
+            self.announce(*node_events(notice, now))
+            if notice.type == "transition" and notice.previous is State.CREATING:
+                began = record.since if record.state is State.CREATING else now
+                self.announce(*self.embargoes.learn(notice, seen.rules, began, now))
+                if notice.cause in REFUSALS:
+                    self._roll_back(seen.jobs, now)
+        self._track_trial(decision.record, now)
+        work.updates += decision.updates
+        work.requeued.update(decision.requeued)
+        work.revive.update(decision.revive)
+        work.signals |= dict.fromkeys(decision.signal, seen.rules.preemption_signal)
+        if decision.operation:
+            work.operations.append((decision.record, decision.operation))
+        elif self._is_history(decision.record, seen):
+            self.roster.forget(group.name)
+            self.agenda.drop(group.name)
+
+    def _observe(self, record: Record, now: float) -> Observation:
+        group, sightings = record.group, self.sightings
+        configured = self.roster.is_configured(group)
+        provider = self.settings.providers.get(group.provider)
+        listing = sightings.listings.get(group.provider)
+        unwanted = Cause.CLUSTER_DELETED if self.deleted else None
+        return Observation(
+            now,
+            self.settings.nodesets.get(group.nodeset, _DEFAULT_RULES),
+            self._views(group, configured),
+            # A provider can leave the configuration only once it has no instance.
+            sightings.instances_of(group) if provider else (),
+            sightings.jobs_on(group),
+            listing_fault=listing.fault if listing else None,
+            listing_lag=provider.listing_lag if provider else 0,
+            calling=group.name in sightings.calling,
+            unwanted=unwanted if configured else Cause.COUNT_REDUCED,
+            embargo=self.embargoes.in_force.get(group.nodeset),
+            queued=self._queued(group, now),
+            rolled_back=group.name in self._rolled_back,
+        )
+
+    def _views(self, group: Group, configured: bool) -> dict[str, NodeView] | None:
+        views = {}
+        for node in group.nodes:
+            view = self.sightings.nodes.get(node, None if configured else _NOWHERE)
+            # A node that is not a cloud node is the site's own, whatever its name.
+            if view is None or not (view is _NOWHERE or "CLOUD" in view.flags):
+                return None
+            views[node] = view
+        return views
+
+    def _is_history(self, record: Record, seen: Observation) -> bool:
+        group = record.group
+        if record.state or self.roster.is_configured(group) or seen.instances != ():
+            return False
+        return seen.nodes is None or all(view is _NOWHERE for view in seen.nodes.values())
+
+    def _queued(self, group: Group, now: float) -> bool:
+        trial = self.roster.records.get(self._trials.get(group.nodeset, ""))
+        if not trial or trial.group == group or not self.embargoes.on_trial(group.nodeset, now):
+            return False
+        return not any(each.job in trial.jobs for each in self.sightings.jobs_on(group))
+
+    def _track_trial(self, record: Record, now: float) -> None:
+        name, nodeset = record.group.name, record.group.nodeset
+        if record.state is State.CREATING and record.launched:
+            if self.embargoes.on_trial(nodeset, now):
+                self._trials.setdefault(nodeset, name)
+        elif self._trials.get(nodeset) == name:
+            del self._trials[nodeset]
+            self.wake_nodesets({nodeset})
+
+    def _roll_back(self, jobs: Iterable[Allocation], now: float) -> None:
+        for allocation in jobs:
+            if self.roster.owners.get(allocation.nodes[-1]) in self._rolled_back:
+                continue  # Another of its nodes has failed already.
+            for record in filter(None, map(self.roster.of, allocation.nodes)):
+                if allocation.job in record.jobs and not allocation.started:
+                    self._rolled_back[record.group.name] = now + _ROLLBACK_FOR
+                    self.agenda.add([record.group.name])
+
+    def _refresh_embargoes(self, now: float) -> None:
+        if changed := self.embargoes.refresh(self.settings.nodesets, now):
+            self.wake_nodesets(changed)
+
+    def wake_nodesets(self, nodesets: set[str]) -> None:
+        records = self.roster.records.items()
+        self.agenda.add(name for name, record in records if record.group.nodeset in nodesets)
+
+    def _news(self, nodes: Iterable[str]) -> bool:
+        owners = self.roster.owners
+        groups = [owners[node] for node in nodes if node in owners]
+        self.agenda.add(groups)
+        return bool(groups)
+
+    def _of_provider(self, provider: str, groups: Iterable[str]) -> list[str]:
+        records = self.roster.records
+        return [n for n in groups if n in records and records[n].group.provider == provider]
+
+    def _report_provider(
+        self, provider: str, before: Listing | None, after: Listing, now: float
+    ) -> None:
+        was, fault = before.fault if before else None, after.fault
+        cluster = self.settings.cluster
+        if fault and (not was or was.kind is not fault.kind):
+            data = {"provider": provider, "cause": fault.kind}
+            self.announce(cluster_event("provider_error", cluster, now, fault.message, **data))
+        elif was and not fault:
+            message = "the provider answers again"
+            self.announce(cluster_event("provider_ok", cluster, now, message, provider=provider))

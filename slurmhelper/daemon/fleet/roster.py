@@ -1,0 +1,82 @@
+"""Which groups exist: those configured, and those that have yet to be removed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from slurmhelper.config.nodeset import Group
+from slurmhelper.config.settings import Settings
+from slurmhelper.errors import BadInput
+from slurmhelper.lifecycle.instance import Instance
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import State
+
+
+class Roster:
+    def __init__(self, stored: Iterable[Record]) -> None:
+        self.records = {record.group.name: record for record in stored}
+        self.owners = {node: name for name, r in self.records.items() for node in r.group.nodes}
+        self.unsaved: dict[str, Record | None] = {}
+        self._configured: dict[str, Group] = {}
+        self._blocked: list[Group] = []  # an outgoing group still has the name or a node
+
+    def of(self, node: str) -> Record | None:
+        return self.records.get(self.owners.get(node, ""))
+
+    def is_configured(self, group: Group) -> bool:
+        return self._configured.get(group.name) == group
+
+    def check(self, settings: Settings) -> None:
+        for record in self.records.values():
+            provider = record.group.provider
+            if provider not in settings.providers and (record.hosts or record.launched):
+                raise BadInput(
+                    f"the provider {provider} still has an instance for {record.group.name}: "
+                    "keep it in the configuration until its nodes are gone"
+                )
+
+    def configure(self, settings: Settings, now: float) -> None:
+        self.check(settings)
+        self._configured = {group.name: group for group in settings.groups}
+        self._blocked = list(settings.groups)
+        self.admit(now)
+
+    def admit(self, now: float) -> list[str]:
+        """Give a record to each configured group that nothing stands in the way of."""
+        waiting, self._blocked = self._blocked, []
+        return [group.name for group in waiting if self._admit(group, now)]
+
+    def _admit(self, group: Group, now: float) -> bool:
+        current = self.records.get(group.name)
+        if current and current.group == group:
+            return True
+        if current and replace(current.group, static=group.static) == group:
+            self.put(replace(current, group=group))
+            return True
+        rivals = {self.owners[node] for node in group.nodes if node in self.owners}
+        rivals |= {group.name} if current else set()
+        if any(self.records[name].state for name in rivals):
+            self._blocked.append(group)
+            return False
+        for name in rivals:
+            self.forget(name)
+        self.put(Record(group, State.UNPROVISIONED, now))
+        return True
+
+    def add_stray(self, provider: str, instance: Instance, now: float) -> str | None:
+        """A removed group for an instance of a node that we have no record of."""
+        if instance.node in self.owners or instance.node in self.records:
+            return None
+        group = Group(instance.node, instance.nodeset, provider, "cpu", (instance.node,), False)
+        self.put(Record(group, None, now))
+        return group.name
+
+    def put(self, record: Record) -> None:
+        name = record.group.name
+        if name not in self.records:
+            self.owners.update(dict.fromkeys(record.group.nodes, name))
+        self.records[name] = self.unsaved[name] = record
+
+    def forget(self, name: str) -> None:
+        for node in self.records.pop(name).group.nodes:
+            del self.owners[node]
+        self.unsaved[name] = None

@@ -1,0 +1,58 @@
+"""Holding a job's prolog until its nodes have registered, so that Slurm starts it at once."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from slurmhelper.daemon.fleet.fleet import Fleet
+from slurmhelper.lifecycle.observation import Power
+from slurmhelper.lifecycle.states import State
+
+
+def must_wait(fleet: Fleet, job: int, nodes: Iterable[str]) -> bool:
+    for node in nodes:
+        record, view = fleet.roster.of(node), fleet.sightings.nodes.get(node)
+        if not record or not record.state or not view:
+            continue
+        if view.power is not Power.ON:
+            return True
+        if fleet.paused:
+            continue
+        # Waiting for ACTIVE also keeps the events in the order that a person expects.
+        if record.state is State.CREATING:
+            return True
+        if record.group.single_use and not (view.flagged and record.claim == job):
+            return True
+    return False
+
+
+class Prologs:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._waiting: dict[asyncio.Event, tuple[int, list[str]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    async def hold(self, job: int, nodes: list[str]) -> bool:
+        """False if too many wait already: each is a process on the controller."""
+        if not must_wait(self._fleet, job, nodes):
+            return True
+        if len(self._waiting) >= self._fleet.settings.slurm.max_waiting_prologs:
+            return False
+        ready = asyncio.Event()
+        self._waiting[ready] = job, nodes
+        nodesets = self._fleet.settings.nodesets.values()
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    ready.wait(), max(each.boot_timeout for each in nodesets) + 60
+                )
+        finally:
+            del self._waiting[ready]
+        return True
+
+    def release(self, *, everyone: bool = False) -> None:
+        for ready, (job, nodes) in self._waiting.items():
+            if everyone or not must_wait(self._fleet, job, nodes):
+                ready.set()

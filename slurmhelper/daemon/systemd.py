@@ -1,0 +1,22 @@
+"""systemd's notification and socket activation protocols. Without systemd they do nothing."""
+
+import contextlib
+import os
+import socket
+
+_FIRST_PASSED_DESCRIPTOR = 3
+
+
+def notify(**fields: object) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        message = "".join(f"{k}={' '.join(str(v).split())}\n" for k, v in fields.items())
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
+            out.setblocking(False)
+            out.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def passed_socket() -> socket.socket | None:
+    if os.environ.get("LISTEN_PID") != str(os.getpid()) or os.environ.get("LISTEN_FDS") == "0":
+        return None
+    os.set_inheritable(_FIRST_PASSED_DESCRIPTOR, False)
+    return socket.socket(fileno=_FIRST_PASSED_DESCRIPTOR)

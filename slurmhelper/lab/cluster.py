@@ -1,0 +1,213 @@
+"""Starting and ending a lab and its parts.
+
+Each start of a part has a lingering keeper, which inherits whatever that part leaves behind. So
+instances outlive a killed daemon, and `down` still finds every process.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from slurmhelper.daemon.client import Unreachable, ask
+from slurmhelper.errors import BadInput, Failure
+from slurmhelper.lab import files, machine
+from slurmhelper.lab.files import SiteFiles
+from slurmhelper.lab.layout import Layout
+from slurmhelper.providers.local import kept
+from slurmhelper.providers.local.kept import Kept
+from slurmhelper.providers.registry import load_settings
+from slurmhelper.slurm import capabilities
+from slurmhelper.slurm.render.output import check_folder
+
+_PATIENCE = 120.0
+_FOLDERS = ("etc", "log", "run", "spool", "slurmctld", "broker", "state", "rendered")
+
+
+class Part(StrEnum):
+    DAEMON = "daemon"
+    SLURMCTLD = "slurmctld"
+    BROKER = "broker"
+
+
+class Lab:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    @classmethod
+    def open(cls, folder: Path) -> "Lab":
+        return cls(Layout.load(folder.absolute()))
+
+    @classmethod
+    def up(
+        cls,
+        folder: Path,
+        config: Path = files.DEFAULT_CONFIG,
+        *,
+        site: Callable[[Layout], SiteFiles] = lambda _: SiteFiles(),
+        parts: Sequence[Part] = (Part.BROKER, Part.SLURMCTLD, Part.DAEMON),
+        owner: int | None = None,
+    ) -> "Lab":
+        folder = folder.absolute()
+        check_folder(folder)
+        settings, path = load_settings(config), machine.search_path()
+        slurm = capabilities.installed()
+        _prepare(folder)
+        first_port, claims = machine.claim_ports(16 + sum(files.ports_needed(settings).values()))
+        environment = {
+            "PATH": path,
+            "SLURM_CONF": str(folder / "etc/slurm.conf"),
+            "SLURMHELPER_CONFIG": str(folder / "slurmhelper.yaml"),
+            "LAB_MQTT_PORT": str(first_port + 2),
+            **{key: os.environ[key] for key in ["LD_LIBRARY_PATH"] if os.environ.get(key)},
+            **machine.loopback_environment(folder),
+        }
+        sockets = str(folder) if len(bytes(folder)) < 90 else _short_folder()
+        lab = cls(layout := Layout(folder, first_port, sockets, environment, owner))
+        try:
+            layout.save()
+            files.write_config(layout, config, settings)
+            files.write_site(layout, settings.cluster, slurm, site(layout))
+            files.render(layout, slurm)
+            files.write_broker(layout)
+            files.write_munge_key(layout)
+            lab._start_munge([claim.fileno() for claim in claims])
+            for part in parts:
+                lab.start(part)
+            if Part.DAEMON in parts:
+                lab._await(Part.DAEMON, lambda: lab._daemon_is_ready(Part.BROKER in parts))
+        except BaseException:
+            lab.down()
+            raise
+        finally:
+            for claim in claims:
+                claim.close()
+        return lab
+
+    def down(self) -> None:
+        # The daemon goes first, or it would replace the instances as they go.
+        kept.stop(self._keepers(Part.DAEMON))
+        instances = (self.layout.folder / "state/instances").glob("*/[!.]*")
+        kept.stop([*self._keepers("*"), *map(Kept, instances)])
+        if self.layout.sockets != str(self.layout.folder):
+            shutil.rmtree(self.layout.sockets, ignore_errors=True)
+
+    def pid(self, part: str) -> int | None:
+        return next(filter(None, (keeper.child for keeper in self._keepers(part))), None)
+
+    def kill(self, part: Part, number: int = signal.SIGKILL) -> None:
+        if not (pid := self.pid(part)):
+            raise Failure(f"the lab's {part} is not running")
+        os.kill(pid, number)
+        _wait(lambda: self.pid(part) is None, f"the lab's {part} does not end")
+
+    def start(self, part: Part) -> None:
+        layout = self.layout
+        if not self.pid("munged"):
+            raise Failure(f"the lab in {layout.folder} is down: start it with `slurmhelper lab up`")
+        if self.pid(part):
+            raise Failure(f"the lab's {part} is already running")
+        if part is Part.BROKER:
+            self.spawn(part, [machine.require("mosquitto"), "-c", layout.etc / "mosquitto.conf"])
+            self._await(part, lambda: _listens(layout.mqtt_port))
+        elif part is Part.SLURMCTLD:
+            self.spawn(part, [machine.require("slurmctld"), "-D"])
+            self._await(part, lambda: _listens(layout.slurmctld_port) and self._slurm_answers())
+        else:
+            self.spawn(part, [sys.executable, "-m", "slurmhelper", "daemon"])
+            self._await(part, lambda: self._health() is not None)
+
+    def render(self) -> None:
+        """After a change of the lab's slurmhelper.yaml. slurmctld must then be started again."""
+        files.render(self.layout, capabilities.installed())
+
+    def spawn(self, name: str, argv: Sequence[str | Path], held: Sequence[int] = ()) -> None:
+        """Run a program that ends with the lab."""
+        layout = self.layout
+        keeper = Kept(layout.folder / "run" / f"{name}.{len(self._keepers(name)):05}")
+        env = layout.full_environment
+        keeper.start(argv, layout.log(name), env, linger=True, owner=layout.owner, held=held)
+        _wait(lambda: bool(keeper.child) or keeper.ended, f"the lab's {name} does not start")
+
+    def _start_munge(self, claims: Sequence[int]) -> None:
+        layout = self.layout
+        argv = [
+            *(str(machine.require("munged")), "--foreground", "--force"),
+            f"--socket={layout.munge_socket}",
+            f"--key-file={layout.etc}/munge.key",
+            f"--pid-file={layout.folder}/run/munged-pid",
+            f"--seed-file={layout.folder}/run/munged-seed",
+        ]
+        layout.munge_socket.unlink(missing_ok=True)
+        self.spawn("munged", argv, claims)
+        self._await("munged", layout.munge_socket.exists)
+
+    def _keepers(self, name: str) -> list[Kept]:
+        return [Kept(path) for path in sorted((self.layout.folder / "run").glob(f"{name}.*"))]
+
+    def _await(self, part: str, ready: Callable[[], bool]) -> None:
+        def settled() -> bool:
+            if not self.pid(part):
+                said = self.layout.log(part).read_text(errors="replace").splitlines()[-8:]
+                raise Failure("\n".join([f"the lab's {part} has ended. Its last words:", *said]))
+            return ready()
+
+        _wait(settled, f"the lab's {part} is not ready: see {self.layout.log(part)}")
+
+    def _slurm_answers(self) -> bool:
+        env = self.layout.full_environment
+        return subprocess.run(["scontrol", "ping"], env=env, capture_output=True).returncode == 0
+
+    def _health(self) -> dict[str, object] | None:
+        try:
+            return ask(self.layout.control_socket, "health")
+        except Unreachable:
+            return None
+
+    def _daemon_is_ready(self, with_broker: bool) -> bool:
+        health = self._health()
+        return bool(health and health["ready"] and (health["broker_connected"] or not with_broker))
+
+
+def _prepare(folder: Path) -> None:
+    """A folder is a new lab's only if it holds nothing of those names, or an ended lab."""
+    try:
+        if (folder / "lab.json").exists():
+            if any(keeper.alive for keeper in Lab.open(folder)._keepers("*")):
+                raise Failure(
+                    f"a lab is already up in {folder}: end it with `slurmhelper lab down`"
+                )
+            for name in _FOLDERS:
+                shutil.rmtree(folder / name, ignore_errors=True)
+        elif taken := [n for n in (*_FOLDERS, "env", "slurmhelper.yaml") if (folder / n).exists()]:
+            raise BadInput(f"{folder} is not a lab, and a lab would overwrite its {taken[0]}")
+        for name in _FOLDERS:
+            (folder / name).mkdir(parents=True)
+    except OSError as error:
+        raise Failure(f"cannot make a lab in {folder}: {error.strerror}") from None
+
+
+def _short_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="slurmhelper-lab-", dir="/tmp")
+    os.chmod(folder, 0o755)
+    return folder
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _wait(condition: Callable[[], bool], complaint: str) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Failure(complaint)
+        time.sleep(0.03)

@@ -1,0 +1,126 @@
+"""A lab's configuration: what `render` gives, plus the lab's own ports and paths."""
+
+import os
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from slurmhelper.config import document
+from slurmhelper.config.settings import Settings
+from slurmhelper.lab import machine
+from slurmhelper.lab.layout import Layout
+from slurmhelper.providers.registry import load_settings
+from slurmhelper.slurm.capabilities import Capabilities
+from slurmhelper.slurm.render import output
+from slurmhelper.slurm.site import read_site
+
+DEFAULT_CONFIG = Path(__file__).with_name("default.yaml")
+_SPARE_NODE_PORTS = 8  # for each nodeset, so that its counts can be raised
+
+
+@dataclass(frozen=True)
+class SiteFiles:
+    """Text that stands before our lines, as an existing cluster's would."""
+
+    slurm_conf: str = ""
+    gres_conf: str = ""
+    job_submit: str = ""
+
+
+def ports_needed(settings: Settings) -> dict[str, int]:
+    """Local nodes share this machine, and so do those that ask for ports with `first_port`."""
+    nodesets = settings.nodesets.items()
+    return {name: each.size + _SPARE_NODE_PORTS for name, each in nodesets if each.first_port}
+
+
+def write_config(layout: Layout, source: Path, settings: Settings) -> None:
+    data: dict[str, Any] = document.read_plain(source)
+    data |= {"state_dir": str(layout.folder / "state"), "socket": str(layout.control_socket)}
+    data["slurm"] = (data.get("slurm") or {}) | {"conf": str(layout.slurm_conf)}
+    # Credentials and TLS are for the real broker.
+    kept = {k: v for k, v in (data.get("mqtt") or {}).items() if k in ("replay", "topic_prefix")}
+    data["mqtt"] = kept | {"url": f"mqtt://127.0.0.1:{layout.mqtt_port}"}
+    port = layout.first_node_port
+    for name, count in ports_needed(settings).items():
+        data["nodesets"][name]["first_port"], port = port, port + count
+    if not any(each.default_partition for each in settings.nodesets.values()):
+        next(iter(data["nodesets"].values()))["default_partition"] = True
+    layout.config.write_text(yaml.safe_dump(data, sort_keys=False))
+
+
+def write_site(layout: Layout, cluster: str, slurm: Capabilities, site: SiteFiles) -> None:
+    folder, user = layout.folder, pwd.getpwuid(os.getuid()).pw_name
+    plugins = machine.plugin_folder()
+    lines = [
+        f"ClusterName={cluster.lower().replace('-', '_')}",
+        "SlurmctldHost=localhost(127.0.0.1)",
+        f"SlurmctldPort={layout.slurmctld_port}",
+        f"SlurmUser={user}",
+        f"SlurmdUser={user}",
+        "AuthType=auth/munge",
+        "CredType=cred/munge",
+        f"AuthInfo=socket={layout.munge_socket}",
+        f"StateSaveLocation={folder}/slurmctld",
+        f"SlurmctldPidFile={folder}/slurmctld/pid",
+        f"SlurmdSpoolDir={folder}/spool/%n",
+        f"SlurmdPidFile={folder}/spool/%n.pid",
+        f"SlurmdLogFile={folder}/log/slurmd-%n.log",
+        *([f"PluginDir={plugins}"] if plugins else []),
+        "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny",
+        "ProctrackType=proctrack/linuxproc",
+        "TaskPlugin=task/none",
+        "MpiDefault=none",
+        "MailProg=/bin/true",
+        "SelectType=select/cons_tres",
+        "SelectTypeParameters=CR_Core_Memory",
+        "SlurmdParameters=config_overrides",
+    ]
+    header = "# The lab's own ports and paths.\n"
+    (layout.etc / "site.conf").write_text(header + "\n".join(lines) + f"\n{site.slurm_conf}\n")
+    (layout.etc / "site-gres.conf").write_text(site.gres_conf + "\n")
+    (layout.etc / "site-job_submit.lua").write_text(site.job_submit + "\n")
+    if slurm.cgroups_can_be_disabled:
+        # Otherwise slurmd would set limits on the cgroup that it inherits, which is not ours.
+        (layout.etc / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+
+
+def render(layout: Layout, slurm: Capabilities) -> None:
+    """Render the lab's configuration, and add the lines that `render` asks a site to add."""
+    etc = layout.etc
+    site = read_site(etc / "site.conf")
+    rendering = output.render(load_settings(layout.config), layout.rendered, slurm, site)
+    output.write(rendering, layout.rendered)
+    texts = {
+        "slurm.conf": f"Include {etc}/site.conf\n",
+        "gres.conf": (etc / "site-gres.conf").read_text(),
+        "job_submit.lua": (etc / "site-job_submit.lua").read_text(),
+    }
+    for name, line in rendering.steps:
+        texts[name] = f"{texts.get(name, '')}{line}\n"
+    for name, text in texts.items():
+        (etc / name).write_text(text)
+
+
+def write_broker(layout: Layout) -> None:
+    lines = [
+        f"listener {layout.mqtt_port} 127.0.0.1",
+        "allow_anonymous true",
+        f"user {pwd.getpwuid(os.getuid()).pw_name}",
+        "set_tcp_nodelay true",
+        # So that a subscriber's session outlives `lab kill DIR broker`.
+        "persistence true",
+        f"persistence_location {layout.folder}/broker/",
+        "autosave_on_changes true",
+        "autosave_interval 1",
+        "max_queued_messages 0",
+    ]
+    (layout.etc / "mosquitto.conf").write_text("\n".join(lines) + "\n")
+
+
+def write_munge_key(layout: Layout) -> None:
+    key = layout.etc / "munge.key"
+    key.touch(0o600)
+    key.write_bytes(os.urandom(128))

@@ -1,0 +1,82 @@
+"""What a lab needs from this machine: programs, free ports, and a name that means loopback."""
+
+import os
+import random
+import socket
+import sys
+from pathlib import Path
+
+from slurmhelper import program
+from slurmhelper.errors import Failure
+
+_PACKAGES = {
+    "slurmctld": "slurmctld",
+    "slurmd": "slurmd",
+    "sbatch": "slurm-client",
+    "scontrol": "slurm-client",
+    "munged": "munge",
+    "mosquitto": "mosquitto",
+}
+# Below the ports that Linux hands out for outgoing connections.
+_PORTS = range(10_000, 32_000)
+_BLOCK = 50
+
+
+def require(name: str) -> Path:
+    if found := program.find(name):
+        return found
+    raise Failure(f"the lab needs {name}, which is not on PATH (Debian package: {_PACKAGES[name]})")
+
+
+def search_path() -> str:
+    folders = [str(Path(sys.executable).parent), *os.environ.get("PATH", os.defpath).split(":")]
+    folders += [str(require(name).parent) for name in _PACKAGES]
+    return ":".join(dict.fromkeys(filter(None, folders)))
+
+
+def plugin_folder() -> Path | None:
+    """Set only where Slurm's packages are unpacked, and so not where they were built for."""
+    prefix = require("slurmctld").parent.parent
+    found = sorted(prefix.glob("lib/*/slurm-wlm"))
+    return found[0] if found and prefix != Path("/usr") else None
+
+
+def loopback_environment(folder: Path) -> dict[str, str]:
+    """Slurm listens wherever the host's name resolves, so that must be loopback."""
+    try:
+        if socket.gethostbyname(socket.gethostname()).startswith("127."):
+            return {}
+    except OSError:
+        pass
+    places = [Path(each) for each in os.environ.get("LD_LIBRARY_PATH", "").split(":") if each]
+    places += [Path("/usr/lib64"), *Path("/usr/lib").glob("*-linux-*")]
+    for library in (place / "libnss_wrapper.so" for place in places):
+        if library.exists():
+            hosts = folder / "hosts"
+            hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+            return {"LD_PRELOAD": str(library), "NSS_WRAPPER_HOSTS": str(hosts)}
+    raise Failure(
+        f"this machine's name, {socket.gethostname()}, does not resolve to loopback, so Slurm "
+        "would listen on the network: install nss_wrapper (Debian package: libnss-wrapper)"
+    )
+
+
+def claim_ports(count: int) -> tuple[int, list[socket.socket]]:
+    """The first of `count` free ports. Other labs keep off them while the sockets stay open."""
+    blocks = -(-count // _BLOCK)
+    starts = list(range(_PORTS.start, _PORTS.stop - blocks * _BLOCK + 1, _BLOCK))
+    random.shuffle(starts)
+    for first in starts:
+        claims = [socket.socket(socket.AF_UNIX) for _ in range(blocks)]
+        try:
+            for index, claim in enumerate(claims):
+                claim.bind(f"\0slurmhelper-lab-{first + index * _BLOCK}")
+            for port in range(first, first + count):
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", port))
+        except OSError:
+            for claim in claims:
+                claim.close()
+        else:
+            return first, claims
+    raise Failure(f"the lab needs {count} free ports in a row, and this machine has no such range")

@@ -1,0 +1,13 @@
+import time
+
+PATIENCE = 90
+
+
+def until(condition, what, timeout=PATIENCE):
+    """Polls until the condition gives something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout}s for: {what}")
+        time.sleep(0.1)
+    return result
