@@ -11,6 +11,7 @@ from slurmhelper.lab.cluster import Lab, Part
 from slurmhelper.lab.files import SiteFiles
 from slurmhelper.slurm import capabilities
 from tests.harness.cluster import Cluster
+from tests.harness.schema import check_events
 from tests.harness.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -63,5 +64,6 @@ def lab(folder):
         logs = {part: cluster.layout.log(part) for part in ("daemon", "slurmctld")}
         texts = {k: p.read_text(errors="replace") for k, p in logs.items() if p.exists()}
         for part, text in texts.items():
-            print(f"--- {part}\n{text[-6000:]}")
+            print(f"--- {part}\n{text[-int(os.environ.get('LOG_TAIL', 4000)) :]}")
         assert "Traceback" not in texts.get("daemon", "")
+        check_events(cluster.broker.events())

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from slurmhelper.cli import configure, lab, operate, rank, watch
+from slurmhelper.cli import configure, lab, npu, operate, watch
 from slurmhelper.errors import Failure
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (configure, watch, operate, rank, lab):
+for commands in (configure, watch, operate, npu, lab):
     commands.register(app)
 
 

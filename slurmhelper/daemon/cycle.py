@@ -30,6 +30,7 @@ class Cycle:
         self.requeues = Requeues(slurm)
         self.slurm_problem: str | None = None
         self.turns = 0  # that have read Slurm and acted
+        self.beats = 0  # rises while the loop lives, whatever is wrong around it
         self._fleet = fleet
         self._slurm = slurm
         self._journal = journal
@@ -44,6 +45,7 @@ class Cycle:
 
     async def run(self) -> None:
         while True:
+            self.beats += 1
             hinted = self._woken.is_set()
             self._woken.clear()
             began = time.monotonic()

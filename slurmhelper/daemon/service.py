@@ -19,6 +19,7 @@ from slurmhelper.daemon.cycle import Cycle
 from slurmhelper.daemon.fleet.fleet import Fleet
 from slurmhelper.daemon.journal import Journal
 from slurmhelper.daemon.operator import Operator, expand
+from slurmhelper.daemon.steering.loop import Steering
 from slurmhelper.errors import Failure
 from slurmhelper.events.envelope import cluster_event
 from slurmhelper.events.publisher import Publisher
@@ -48,6 +49,7 @@ class Service:
         self.journal = journal
         self.slurm = slurm
         self.cycle = Cycle(fleet, slurm, journal)
+        self.steering = Steering(fleet, journal, slurm)
         self.publisher: Publisher | None = None
         self._path = path
         self._started_with = settings = fleet.settings
@@ -72,6 +74,7 @@ class Service:
             "delete-cluster": Handler(operator.delete_cluster),
             "reset-breaker": Handler(operator.reset_breaker),
             "reload": Handler(self._reload),
+            **self.steering.handlers(),
         }
 
     async def run(self, listener: socket.socket) -> None:
@@ -90,6 +93,7 @@ class Service:
                     control.run(listener),
                     self.cycle.run(),
                     self.cycle.requeues.run(),
+                    self.steering.run(),
                     self._keep_pruning(),
                     self._reload_on_hangup(),
                 )

@@ -107,6 +107,9 @@ class Lab:
             raise Failure(f"the lab's {part} is not running")
         os.kill(pid, number)
         _wait(lambda: self.pid(part) is None, f"the lab's {part} does not end")
+        if part is Part.DAEMON and self.pid(Part.SLURMCTLD):  # The unit's ExecStopPost.
+            argv = [sys.executable, "-m", "slurmhelper", "npu", "lift-gate"]
+            subprocess.run(argv, env=self.layout.full_environment, capture_output=True)
 
     def start(self, part: Part) -> None:
         layout = self.layout

@@ -73,16 +73,16 @@ def _abandoned(d: Draft) -> bool:
     """Give up a boot that nobody waits for. A CPU, GPU or NPU node whose job was merely cancelled
     boots on, because the next job can use it."""
     record = d.record
-    given_up = d.powered(Power.OFF, Power.LEAVING) and (record.launched or not d.group.static)
-    if given_up and (record.launched or not d.powered(Power.BOOTING)) and not d.busy:
-        d.move(State.DELETING, Cause.POWERED_DOWN, "Slurm powered the node down during its boot")
-        return True
-    if d.busy or d.group.static:
+    if d.busy:
         return False
-    if d.seen.rolled_back:
+    off = d.powered(Power.OFF, Power.LEAVING)
+    if d.seen.rolled_back and not d.group.static:
         cause, message = Cause.ROLLBACK, "its job could not get all its nodes"
     elif d.group.single_use and record.jobs:
         cause, message = Cause.JOB_END, "its job ended during the boot"
+    elif off and (record.launched or not (d.group.static or d.powered(Power.BOOTING))):
+        d.move(State.DELETING, Cause.POWERED_DOWN, "Slurm powered the node down during its boot")
+        return True
     else:
         return False
     # A new job can take a booting node. Only a reading with the flag and no job settles it.

@@ -50,7 +50,7 @@ def deleting(d: Draft) -> None:
     if notices.in_grace(d):
         return
     # When Slurm powered it down itself, a job that has since asked for the node can wait.
-    waiting = record.cause is Cause.POWERED_DOWN and not d.powered(Power.ON)
+    waiting = record.cause is Cause.POWERED_DOWN and d.all_powered(Power.BOOTING) and d.busy
     if not waiting and not service.take_out(d, record.message):
         return
     if d.seen.unwanted:

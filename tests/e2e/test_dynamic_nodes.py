@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -29,12 +30,13 @@ def test_a_job_creates_a_node_and_idleness_deletes_it(lab, shape, request_):
     assert [e["type"] for e in cluster.events(subject="n-0")][-2] == "slurmhelper.node.teardown"
 
 
-def test_the_default_idle_timeout_reaches_slurmctld_as_300_seconds_on_our_partitions(lab, slurm):
-    cluster = lab(cpu=dynamic(CPU), daemon=False)
-    # No release shows a partition's SuspendTime, but slurmctld logs what it gives each node.
+def test_the_default_idle_timeout_reaches_slurmctld_on_our_partitions_only(lab):
+    cluster = lab(cpu=dynamic(CPU), gpu=dynamic(GPU), daemon=False)
+    for partition in ("cpu", "gpu"):
+        shown = cluster.run("scontrol", "show", "partition", partition).stdout
+        assert "SuspendTime=300" in shown.split()
     config = cluster.run("scontrol", "show", "config").stdout
-    assert "SuspendTime=300 " in (cluster.layout.rendered / "slurmhelper.conf").read_text()
-    assert "= INFINITE" in next(line for line in config.splitlines() if "SuspendTime " in line)
+    assert re.search(r"^SuspendTime += (INFINITE|NONE)$", config, re.MULTILINE)
 
 
 def test_a_node_goes_neither_early_nor_under_a_job(lab):

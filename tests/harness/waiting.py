@@ -1,6 +1,7 @@
+import os
 import time
 
-PATIENCE = 90
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 90))
 
 
 def until(condition, what, timeout=PATIENCE):

@@ -36,6 +36,7 @@ class Fleet:
         self.embargoes = Embargoes(settings.cluster, facts.get("health", {}))
         self.paused: bool = facts.get("paused", False)
         self.deleted: bool = facts.get("deleted", False)
+        self.spending_stop: str | None = None
         self._changes = Changes()
         self._rolled_back: dict[str, float] = {}  # by group: until when
         self._trials = {  # by nodeset: the group whose boot decides about the breaker
@@ -53,8 +54,18 @@ class Fleet:
     def switch(self, name: str, value: bool) -> None:
         """Set `paused` or `deleted`, for good."""
         setattr(self, name, value)
-        self._changes.facts[name] = value
+        self.remember(name, value)
         self.agenda.add(self.roster.records)
+
+    def stop_spending(self, reason: str | None) -> None:
+        """While there is a reason, no dynamic node is created. Running ones are left alone."""
+        if reason != self.spending_stop:
+            self.spending_stop = reason
+            self.agenda.add(self.roster.records)
+
+    def remember(self, name: str, value: Any) -> None:
+        """Store a cluster-wide fact with the next changes."""
+        self._changes.facts[name] = value
 
     def announce(self, *events: Event) -> None:
         self._changes.events.extend(events)
@@ -167,6 +178,7 @@ class Fleet:
         provider = self.settings.providers.get(group.provider)
         listing = sightings.listings.get(group.provider)
         unwanted = Cause.CLUSTER_DELETED if self.deleted else None
+        stop = None if group.static else self.spending_stop
         return Observation(
             now,
             self.settings.nodesets.get(group.nodeset, _DEFAULT_RULES),
@@ -178,7 +190,7 @@ class Fleet:
             listing_lag=provider.listing_lag if provider else 0,
             calling=group.name in sightings.calling,
             unwanted=unwanted if configured else Cause.COUNT_REDUCED,
-            embargo=self.embargoes.in_force.get(group.nodeset),
+            embargo=self.embargoes.in_force.get(group.nodeset) or stop,
             queued=self._queued(group, now),
             rolled_back=group.name in self._rolled_back,
         )

@@ -147,7 +147,11 @@ class Platform:
         if self._settings.slurm.conf:
             env["SLURM_CONF"] = str(self._settings.slurm.conf)
         hangs = faults.stands(self._root, FaultName.HANG_BOOT, machine.node)
-        machine.boots_at = _NEVER if hangs else time.time() + self._options.boot_time
+        now = time.time()
+        # Slurm works out a boot time in whole seconds, and can be one early. It ignores a slurmd
+        # that then seems to have booted before it was asked for.
+        earliest = math.floor(now) + 1.01
+        machine.boots_at = _NEVER if hangs else max(now + self._options.boot_time, earliest)
         if not machine.process.alive:
             log = machine.folder / "console.log"
             machine.process.start(argv, log, env, not_before=machine.boots_at)

@@ -1,0 +1,1 @@
+"""The benchmarks behind every figure in the docs. `scripts/bench` runs them."""
