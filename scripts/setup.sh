@@ -67,6 +67,23 @@ find_programs() {
     use_unpacked
 }
 
+# The programs that only tests/ops needs.
+find_monitoring_programs() {
+    [ ! -d "$unpacked" ] || use_unpacked
+    missing=
+    for pair in promtool:prometheus prometheus-mqtt-exporter:prometheus-mqtt-exporter \
+        openssl:openssl; do
+        command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+    done
+    [ -n "$missing" ] || return 0
+    has_apt || stop "Install promtool, prometheus-mqtt-exporter and openssl, then run this again."
+    # Debian 13 moved promtool into a package of its own.
+    if grep -Eqs '^(1[3-9]|trixie|forky)' /etc/debian_version; then missing="$missing promtool"; fi
+    # shellcheck disable=SC2086
+    unpack $missing
+    use_unpacked
+}
+
 make_venv() {
     for python in python3 python3.14 python3.13 python3.12 python3.11 ""; do
         [ -n "$python" ] || stop "slurmhelper needs Python 3.11 or later on PATH."

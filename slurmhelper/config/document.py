@@ -5,6 +5,7 @@ false and `010` as 8.
 """
 
 import difflib
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,17 +15,20 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
+from slurmhelper.config.values import shown
 from slurmhelper.errors import BadInput
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000  # counted after aliases are expanded
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Key = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
 _EXPECTED = {
     "int_parsing": "a whole number",
+    "int_parsing_size": "a whole number",
     "int_type": "a whole number",
     "float_parsing": "a number",
     "bool_parsing": "true or false",
@@ -54,10 +58,10 @@ class Section(BaseModel):
             if key in aliases and aliases[key] in data:
                 raise complaint((key,), f"this is another name for {aliases[key]}: keep one")
             if key not in fields and key not in aliases:
-                close = difflib.get_close_matches(str(key).lower(), fields, n=1)
+                close = difflib.get_close_matches(str(key)[:100].lower(), fields, n=1)
                 hint = f"did you mean {close[0]}?" if close else f"expected {', '.join(fields)}"
                 raise complaint((key,), f"unknown key; {hint}")
-        return {key: value for key, value in data.items() if value is not None}
+        return {key: value for key, value in data.items() if value not in (None, {})}
 
 
 def complaint(key: Key, message: str) -> ValidationError:
@@ -73,7 +77,8 @@ def read(path: Path, model: type[Model], context: Mapping[str, Any] | None = Non
     try:
         return model.model_validate(data, context=context)
     except ValidationError as error:
-        raise BadInput("\n".join(map(reader.describe, error.errors()[:20]))) from None
+        found = sorted(error.errors(), key=reader.line_of)[:20]
+        raise BadInput("\n".join(map(reader.describe, found))) from None
 
 
 def read_plain(path: Path) -> Any:
@@ -85,24 +90,55 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lines: dict[Key, int] = {(): 1}
-        self._values = 0
 
     def read(self) -> Any:
         text = self._text()
+        if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and YAML may not.
+            text = re.sub(r"(?m)^[ \t]+", lambda indent: " " * len(indent[0]), text)
         try:
-            root = yaml.compose(text, Loader=yaml.SafeLoader)
+            self._check_size(text)
+            root = yaml.compose(text, Loader=_LOADER)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = str(error.problem)
-            if "'\\t'" in problem:
+            problem = " ".join(filter(None, [error.context, error.problem]))
+            if "\t" in "".join(text.split("\n")[line - 1 : line]):
                 problem = "a tab, where YAML allows only spaces"
+            elif error.context_mark and error.context_mark.line + 1 != line:
+                problem += f", in what begins on line {error.context_mark.line + 1}"
             raise self._refuse(line, f"not valid YAML: {problem}") from None
-        except yaml.reader.ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
-            raise self._refuse(line, "a control character, which YAML does not allow") from None
-        except RecursionError:
-            raise self._refuse(1, f"nested more than {MAX_DEPTH} deep") from None
-        return {} if root is None else self._convert(root, (), 0)
+        data = {} if root is None else self._convert(root, (), 0)
+        if not isinstance(data, dict):
+            return data
+        # As in Compose files, a top-level key that begins with x- only holds anchors.
+        return {key: value for key, value in data.items() if not key.startswith("x-")}
+
+    def _check_size(self, text: str) -> None:
+        """Refuse what is too deep or too large before any of it is built."""
+        if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
+            line = text.count("\n", 0, control.start()) + 1
+            raise self._refuse(line, "a control character, which YAML does not allow")
+        values = 0
+        sizes: dict[str | None, int] = {}
+        unclosed: list[tuple[str | None, int]] = []  # each with its anchor, and the values before
+        for event in yaml.parse(text, Loader=_LOADER):
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                unclosed.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = unclosed.pop()
+                values += 1
+                sizes[anchor] = values - before
+            elif isinstance(event, yaml.AliasEvent):
+                if any(anchor == event.anchor for anchor, _ in unclosed):
+                    raise self._refuse(line, f"the alias *{event.anchor} is inside its own anchor")
+                values += sizes.get(event.anchor, 1)
+            elif isinstance(event, yaml.ScalarEvent):
+                values += 1
+            if len(unclosed) > MAX_DEPTH:
+                raise self._refuse(line, f"nested more than {MAX_DEPTH} deep")
+            if values > MAX_VALUES:
+                limit = f"more than {MAX_VALUES:,} values"
+                raise self._refuse(line, f"{limit} once aliases are expanded")
 
     def _text(self) -> str:
         try:
@@ -121,16 +157,17 @@ class _Reader:
     def _convert(self, node: yaml.Node, key: Key, depth: int) -> Any:
         line = node.start_mark.line + 1
         self._lines.setdefault(key, line)
-        self._values += 1
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH:  # Through aliases.
             raise self._refuse(line, f"nested more than {MAX_DEPTH} deep")
-        if self._values > MAX_VALUES:
-            raise self._refuse(line, f"more than {MAX_VALUES:,} values once aliases are expanded")
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key, depth + 1)
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            raise self._refuse(line, f"the tag {node.tag!r} means nothing here: remove or quote it")
+        return node.value
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -156,12 +193,19 @@ class _Reader:
     def _refuse(self, line: int, message: str) -> BadInput:
         return BadInput(f"{self._path}, line {line}: {message}")
 
-    def describe(self, error: ErrorDetails) -> str:
-        key = nearest = tuple(part for part in error["loc"] if part != "[key]")
+    def line_of(self, error: ErrorDetails) -> int:
+        nearest = _key(error)
         while nearest not in self._lines:
             nearest = nearest[:-1]
-        subject = f"{_dotted(key)}: " if key else ""
-        return str(self._refuse(self._lines[nearest], subject + _explain(error)))
+        return self._lines[nearest]
+
+    def describe(self, error: ErrorDetails) -> str:
+        subject = f"{_dotted(key)}: " if (key := _key(error)) else ""
+        return str(self._refuse(self.line_of(error), subject + _explain(error)))
+
+
+def _key(error: ErrorDetails) -> Key:
+    return tuple(part for part in error["loc"] if part != "[key]")
 
 
 def _dotted(key: Key) -> str:
@@ -177,6 +221,8 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "complaint":
         return error["msg"]
     expected = _EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ")
+    if kind == "too_short":
+        return "expected a list with something in it"
     if expected.startswith(("greater", "less")):
         expected = f"a number {expected}"
-    return f"expected {expected}, not {repr(error['input'])[:60]}"
+    return f"expected {expected}, not {shown(error['input'])}"

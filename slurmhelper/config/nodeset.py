@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from slurmhelper.config.accelerators import Accelerator, Npu, Tpu
+from slurmhelper.config.cost import Price
 from slurmhelper.config.document import Section, complaint
 from slurmhelper.config.values import Duration, Interval, Memory, Moment, Name, NodeNames, Signal
 
@@ -46,6 +47,7 @@ class Nodeset(Rules):
     partitions: tuple[Name, ...] = ()  # shared with other nodesets, besides its own
     weight: int = Field(default=1, ge=1, le=4_000_000_000)
     max_run_duration: Interval | None = None
+    price: Price | None = None
 
     @property
     def kind(self) -> Kind:

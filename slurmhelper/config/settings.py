@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -17,7 +16,9 @@ from pydantic import (
 )
 
 from slurmhelper.config import document
+from slurmhelper.config.cost import Cost
 from slurmhelper.config.document import Section, complaint
+from slurmhelper.config.monitoring import Metrics, Mqtt
 from slurmhelper.config.nodeset import MAX_NODES, Group, Nodeset
 from slurmhelper.config.providers import CommandSettings, LocalSettings, ProviderSettings
 from slurmhelper.config.values import AnyCase, FilePath, Interval, Name, lowered
@@ -30,24 +31,6 @@ _FIRST_LOCAL_PORT = 17_000
 
 # Gives the settings class of a provider type, or raises ValueError.
 ProviderLookup = Callable[[str], type[ProviderSettings]]
-
-
-class Mqtt(Section):
-    url: str
-    # A broker that crashes can lose what it has acknowledged. This many events are sent again.
-    replay: int = Field(default=0, ge=0)
-
-    @field_validator("url")
-    @classmethod
-    def _broker_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if "@" in url:
-            raise ValueError("expected a URL without a user name or password")
-        if parts.scheme not in ("mqtt", "mqtts") or not parts.hostname or parts.path.strip("/"):
-            raise ValueError(f"expected mqtt://HOST[:PORT] or mqtts://HOST[:PORT], not {url!r}")
-        if parts.port == 0:  # Reading the port also checks it.
-            raise ValueError("expected a port from 1 to 65535")
-        return url
 
 
 class Slurm(Section):
@@ -116,6 +99,8 @@ class Settings(_Paths):
     slurm: Slurm = Slurm()
     events: Events = Events()
     mqtt: Mqtt | None = None
+    metrics: Metrics | None = None
+    cost: Cost = Cost()
     providers: Mapping[
         Name, Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(_by_type)]
     ] = {"local": LocalSettings(type="local")}
@@ -178,6 +163,11 @@ class Settings(_Paths):
                 f"not {self.socket_path}",
             )
         self._check_names()
+        if self.cost.budgets and not any(each.price for each in self.nodesets.values()):
+            raise complaint(
+                ("cost", f"{next(iter(self.cost.budgets))}_budget"),
+                "expected a price in at least one nodeset, or nothing counts against the budget",
+            )
         defaults = [name for name, each in self.nodesets.items() if each.default_partition]
         if len(defaults) > 1:
             raise complaint(

@@ -11,14 +11,33 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer, Validatio
 from slurmhelper import hostlist
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
-_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_TERM = re.compile(rf"({_NUMBER}) ?(ms|sec|min|[smhd]) ?")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_TERM = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
+_UNITS = {
+    spelling: unit
+    for unit, spellings in {
+        "ms": "ms",
+        "s": "s sec secs second seconds",
+        "m": "m min mins minute minutes",
+        "h": "h hr hrs hour hours",
+        "d": "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
 _CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
 _MEBIBYTES = {"m": 1, "g": 1024, "t": 1024 * 1024}
 _SIZE = re.compile(rf"({_NUMBER}) ?([mgt])(?:i?b|i)?")
 _SIGNALS = ("HUP", "INT", "QUIT", "ALRM", "TERM", "USR1", "USR2", "URG", "CONT", "XCPU")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 _NODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+
+
+def shown(value: object) -> str:
+    """A value as it is quoted in a complaint."""
+    if isinstance(value, dict | list):
+        return "a section" if isinstance(value, dict) else "a list"
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def parse_duration(value: object) -> float:
@@ -31,9 +50,10 @@ def parse_duration(value: object) -> float:
         return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
     if re.fullmatch(r"[0-9]+:[0-9]+", text):
         raise ValueError(f"{text} could be minutes or hours: write it as 5m, 5h or 00:05:00")
-    if text and not _TERM.sub("", text):
-        return sum(float(number) * _SECONDS[unit] for number, unit in _TERM.findall(text))
-    raise ValueError(f"expected a duration such as 300s, 5m or 00:05:00, not {value!r}")
+    terms = _TERM.findall(text) if len(text) < 100 else []
+    if terms and not _TERM.sub("", text) and all(unit in _UNITS for _, unit in terms):
+        return sum(float(number) * _SECONDS[_UNITS[unit]] for number, unit in terms)
+    raise ValueError(f"expected a duration such as 300s, 5m or 00:05:00, not {shown(value)}")
 
 
 def parse_memory(value: object) -> int:
@@ -43,8 +63,18 @@ def parse_memory(value: object) -> int:
         raise ValueError(f"{text} has no unit: write {text}M or {text}G")
     size = _SIZE.fullmatch(text)
     if not size or (mebibytes := int(Decimal(size[1]) * _MEBIBYTES[size[2]])) < 1:
-        raise ValueError(f"expected a size such as 16G or 16384M, not {value!r}")
+        raise ValueError(f"expected a size such as 16G or 16384M, not {shown(value)}")
     return mebibytes
+
+
+def parse_amount(value: object) -> float:
+    """Money, from `1200` or `0.39`."""
+    text = str(value).strip()
+    if re.fullmatch(r"[0-9.]*[0-9],[0-9][0-9,.]*", text):
+        raise ValueError(f"the comma in {text[:60]} is ambiguous: write 1200 or 1.2")
+    if not re.fullmatch(r"(?:[0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)(?:e-[0-9]{1,2})?", text):
+        raise ValueError(f"expected an amount such as 0.39, with no currency, not {shown(value)}")
+    return float(text)
 
 
 def parse_moment(value: object) -> float:
@@ -52,7 +82,8 @@ def parse_moment(value: object) -> float:
     try:
         moment = datetime.fromisoformat(str(value).strip().upper())
     except ValueError:
-        raise ValueError(f"expected a time such as 2027-01-31T18:00:00Z, not {value!r}") from None
+        example = "2027-01-31T18:00:00Z"
+        raise ValueError(f"expected a time such as {example}, not {shown(value)}") from None
     if moment.tzinfo is None:
         raise ValueError(f"{value} could be in any time zone: end it with Z or an offset")
     return moment.timestamp()
@@ -61,15 +92,15 @@ def parse_moment(value: object) -> float:
 def _signal(value: object) -> str:
     name = str(value).strip().upper().removeprefix("SIG")
     if name not in _SIGNALS:
-        raise ValueError(f"expected one of {', '.join(_SIGNALS)}, not {value!r}")
+        raise ValueError(f"expected one of {', '.join(_SIGNALS)}, not {shown(value)}")
     return name
 
 
 def format_duration(seconds: float) -> str:
     for unit in "dhm":
         if seconds and seconds % _SECONDS[unit] == 0:
-            return f"{seconds / _SECONDS[unit]:g}{unit}"
-    return f"{seconds:g}s"
+            return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+    return f"{seconds:.15g}s"
 
 
 def _positive(seconds: float) -> float:
@@ -114,6 +145,7 @@ AnyCase = BeforeValidator(lowered)
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Interval = Annotated[Duration, AfterValidator(_positive)]
 Memory = Annotated[int, BeforeValidator(parse_memory), PlainSerializer(lambda size: f"{size}M")]
+Amount = Annotated[float, BeforeValidator(parse_amount)]
 Moment = Annotated[
     float,
     BeforeValidator(parse_moment),

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import aiomqtt
 import structlog
 
-from slurmhelper.config.settings import Mqtt
+from slurmhelper.config.monitoring import Mqtt
 from slurmhelper.events.envelope import StoredEvent, cloud_event, encode
 
 log = structlog.get_logger()
