@@ -38,9 +38,9 @@ def lab(folder):
     """Starts a real cluster with the given nodesets. `keys` are further top-level keys."""
     started = []
 
-    def up(*, keys=None, site=None, daemon=True, boot_time=0, **nodesets):
-        provider = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3}
-        content = {"cluster": "test", "providers": {"here": provider}, "nodesets": nodesets}
+    def up(*, keys=None, site=None, daemon=True, boot_time=0, provider=None, **nodesets):
+        here = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3} | (provider or {})
+        content = {"cluster": "test", "providers": {"here": here}, "nodesets": nodesets}
         config = folder / f"source-{len(started)}.yaml"
         config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
         made = Lab.up(

@@ -19,7 +19,7 @@ from slurmhelper.slurm.capabilities import Capabilities
 
 # These would filter or reshape the output.
 _USER_DEFAULTS = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_TIME_")
-_HOLDING_NODES = "CONFIGURING,RUNNING,SUSPENDED,STOPPED"
+HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
 _NAMES_PER_UPDATE = 2000  # One argument may be 128 KiB long.
 
 
@@ -64,7 +64,7 @@ class Commands:
         return self._last_nodes[1]
 
     async def allocations(self) -> list[Allocation]:
-        rows = await self._queue(f"--states={_HOLDING_NODES}", "--format=%A %T %N")
+        rows = await self._queue(f"--states={','.join(HOLDING_NODES)}", "--format=%A %T %N")
         return [
             Allocation(int(job), state != "CONFIGURING", tuple(hostlist.expand(nodes)))
             for job, state, nodes in (row for row in rows if len(row) == 3)
@@ -134,13 +134,17 @@ class Commands:
         await self.run("scontrol", "delete", f"ReservationName={name}")
 
 
+def node_view(state: str, reason: str) -> NodeView:
+    base, *flags = state.strip().upper().split("+")
+    return NodeView(base, frozenset(flags), reason)
+
+
 def parse_nodes(text: str, delimiter: str) -> dict[str, NodeView]:
     *fields, rest = text.split(delimiter)
     if len(fields) % 3 or rest.strip():
         raise SlurmError("sinfo's answer is cut short, or not in the form that was asked for")
     nodes: dict[str, NodeView] = {}
     for names, state, reason in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        base, *flags = state.strip().upper().split("+")
-        view = NodeView(base, frozenset(flags), "" if reason == "none" else reason)
+        view = node_view(state, "" if reason == "none" else reason)
         nodes.update(dict.fromkeys(hostlist.expand(names), view))
     return nodes

@@ -1,8 +1,10 @@
 """A lab as its users see it: Slurm's commands, `slurmhelper`, and the broker."""
 
+import contextlib
 import itertools
 import json
 import re
+import resource
 import shlex
 import subprocess
 from datetime import datetime
@@ -110,6 +112,16 @@ class Cluster:
     def restart(self, part):
         self.lab.kill(Part(part))
         self.lab.start(Part(part))
+
+    @contextlib.contextmanager
+    def disk_full(self):
+        """No file of the daemon's can grow, or be written past its start."""
+        daemon, limit = self.lab.pid("daemon"), resource.RLIMIT_FSIZE
+        before = resource.prlimit(daemon, limit, (1, resource.RLIM_INFINITY))
+        try:
+            yield
+        finally:
+            resource.prlimit(daemon, limit, before)
 
     def edit(self, change):
         """Changes the lab's configuration file through a function of its content."""

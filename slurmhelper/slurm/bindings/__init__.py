@@ -1,0 +1,1 @@
+"""The pyslurm back end."""

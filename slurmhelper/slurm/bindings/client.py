@@ -1,0 +1,78 @@
+"""Node states, allocations and node updates through pyslurm. All else stays with the commands.
+
+Device indices are among what stays: some releases of pyslurm give none for a running job.
+"""
+
+from collections.abc import Sequence
+
+import structlog
+
+from slurmhelper import hostlist
+from slurmhelper.config.settings import Slurm
+from slurmhelper.lifecycle.decision import Order
+from slurmhelper.lifecycle.observation import Allocation, NodeView
+from slurmhelper.slurm.bindings.supervisor import Supervisor, Unable
+from slurmhelper.slurm.capabilities import Capabilities
+from slurmhelper.slurm.commands import HOLDING_NODES, Commands, SlurmError, node_view
+
+log = structlog.get_logger()
+
+
+class Pyslurm(Commands):
+    name = "pyslurm"
+
+    def __init__(self, options: Slurm, capabilities: Capabilities) -> None:
+        super().__init__(options, capabilities)
+        self.supervisor = Supervisor(self.environment, self.timeout)
+        self._last: tuple[object, dict[str, NodeView]] = (None, {})
+
+    async def close(self) -> None:
+        await self.supervisor.close()
+
+    async def mismatch(self) -> str | None:
+        """Why this back end cannot be used, if it cannot."""
+        try:
+            version = await self.supervisor.call("version")
+        except (Unable, SlurmError):
+            return "pyslurm does not start: see what `python -c 'import pyslurm'` says"
+        if tuple(version.split(".")[:2]) != tuple(map(str, self.capabilities.release)):
+            return f"pyslurm {version} is not the release for Slurm {self.capabilities}"
+        return None
+
+    async def nodes(self) -> dict[str, NodeView]:
+        try:
+            rows = await self.supervisor.call("nodes")
+        except Unable as why:
+            _log_fallback("nodes", why)
+            return await super().nodes()
+        if not rows:
+            raise SlurmError("pyslurm lists no node at all")
+        if rows != self._last[0]:
+            nodes: dict[str, NodeView] = {}
+            for state, reason, names in rows:
+                nodes.update(dict.fromkeys(names, node_view(state, reason)))
+            self._last = rows, nodes
+        return self._last[1]
+
+    async def allocations(self) -> list[Allocation]:
+        try:
+            rows = await self.supervisor.call("jobs")
+        except Unable as why:
+            _log_fallback("allocations", why)
+            return await super().allocations()
+        return [
+            Allocation(job, state != "CONFIGURING", tuple(hostlist.expand(nodes)))
+            for job, state, nodes in rows
+            if state in HOLDING_NODES and nodes
+        ]
+
+    async def update_nodes(self, names: Sequence[str], order: Order, reason: str = "") -> None:
+        try:
+            await self.supervisor.call("update", hostlist.fold(names), order, reason)
+        except Unable as why:
+            _log_fallback("update", why)
+            await super().update_nodes(names, order, reason)
+
+
+def _log_fallback(call: str, why: Unable) -> None:
+    log.debug("using the commands where pyslurm failed", call=call, error=str(why))

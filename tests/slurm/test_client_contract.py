@@ -1,0 +1,180 @@
+"""What both back ends must do, against a real slurmctld."""
+
+import asyncio
+import importlib.util
+import os
+import signal
+import time
+
+import pytest
+
+from slurmhelper.config.settings import Slurm
+from slurmhelper.errors import Failure
+from slurmhelper.lab.cluster import Part
+from slurmhelper.lifecycle.decision import Order
+from slurmhelper.lifecycle.instance import Window
+from slurmhelper.lifecycle.observation import Allocation, Power
+from slurmhelper.slurm.capabilities import for_version
+from slurmhelper.slurm.client import connect
+from slurmhelper.slurm.commands import SlurmError
+from tests.harness.cluster import CPU, dynamic, static
+from tests.harness.waiting import PATIENCE
+
+HAS_PYSLURM = importlib.util.find_spec("pyslurm") is not None
+needs_pyslurm = pytest.mark.skipif(
+    not HAS_PYSLURM, reason="no pyslurm that matches this Slurm can be installed from PyPI"
+)
+HOSTILE = "x\n99 RUNNING cpu-1\nJobId=99 NodeList=cpu-1|State=DOWN, 'a' \"b\" \udcff\udcfe"
+
+
+@pytest.fixture(params=["commands", pytest.param("pyslurm", marks=needs_pyslurm)])
+async def client_for(request, slurm, monkeypatch):
+    opened = []
+
+    async def open_client(cluster, timeout=60):
+        for key, value in cluster.layout.environment.items():
+            monkeypatch.setenv(key, value)
+        opened.append(await connect(Slurm(client=request.param, timeout=timeout), slurm))
+        assert opened[-1].name == request.param
+        return opened[-1]
+
+    yield open_client
+    for client in opened:
+        await client.close()
+
+
+async def seen(client, node, condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition(view := (await client.nodes())[node]):
+            await asyncio.sleep(0.1)
+    return view
+
+
+async def test_power_flags_follow_updates(lab, client_for):
+    client = await client_for(lab(cpu=dynamic(CPU, 3), daemon=False))
+    nodes = await client.nodes()
+    assert list(nodes) == ["cpu-0", "cpu-1", "cpu-2"]
+    assert {(n.base, n.power, "CLOUD" in n.flags) for n in nodes.values()} == {
+        ("IDLE", Power.OFF, True)
+    }
+
+    await client.update_nodes(["cpu-0", "cpu-2"], Order.POWER_UP)
+    await seen(client, "cpu-0", lambda node: node.power is Power.BOOTING)
+    await client.update_nodes(["cpu-0"], Order.POWER_DOWN)
+    nodes = await client.nodes()
+    assert [(n.power, n.flagged) for _, n in sorted(nodes.items())] == [
+        (Power.BOOTING, True),
+        (Power.OFF, False),
+        (Power.BOOTING, False),
+    ]
+
+    await client.update_nodes(["cpu-0"], Order.DOWN, "slurmhelper: no capacity")
+    await client.update_nodes(["cpu-0"], Order.POWER_DOWN)
+    node = await seen(client, "cpu-0", lambda node: node.power is Power.LEAVING)
+    assert (node.down, node.reason, node.held_by_us) == (True, "slurmhelper: no capacity", True)
+
+    await client.update_nodes(["cpu-0"], Order.RESUME)
+    node = (await client.nodes())["cpu-0"]
+    assert (node.base, node.power, node.held_by_us) == ("IDLE", Power.OFF, False)
+
+
+async def test_any_reason_comes_back_as_it_was_written_and_changes_no_other_node(lab, client_for):
+    client = await client_for(lab(cpu=dynamic(CPU, 2), daemon=False))
+    for reason in ("disk", '"quoted"', "é State=RESUME NodeName=cpu-1", "a\ncpu-1 DOWN", HOSTILE):
+        await client.update_nodes(["cpu-0"], Order.DRAIN, reason)
+        nodes = await client.nodes()
+        assert (nodes["cpu-0"].reason, nodes["cpu-0"].held_by_admin) == (reason, True)
+        assert (nodes["cpu-1"].reason, nodes["cpu-1"].drained, len(nodes)) == ("", False, 2)
+
+
+async def test_a_refused_update_raises(lab, client_for):
+    client = await client_for(lab(cpu=dynamic(CPU), daemon=False))
+    with pytest.raises(SlurmError, match=r"(?i)invalid node name"):
+        await client.update_nodes(["nowhere"], Order.DRAIN, "x")
+
+
+async def test_allocations_hold_only_real_jobs_whatever_users_write(lab, client_for):
+    cluster = lab(cpu=dynamic(CPU, 3))
+    client = await client_for(cluster)
+    assert await client.allocations() == []
+    cluster.inject("hang-boot", "cpu-2")
+    running = cluster.sbatch("-w", "cpu-0", "-J", HOSTILE, "--comment", HOSTILE, hold=True).runs()
+    booting = cluster.sbatch("-w", "cpu-2").reaches("CONFIGURING")
+    held = cluster.sbatch("--hold", "-J", HOSTILE)
+
+    assert set(await client.allocations()) == {
+        Allocation(running.id, True, ("cpu-0",)),
+        Allocation(booting.id, False, ("cpu-2",)),
+    }
+    states = {running.id: "RUNNING", booting.id: "CONFIGURING", held.id: "PENDING"}
+    assert await client.job_states() == states
+    assert [node.busy for _, node in sorted((await client.nodes()).items())] == [True, False, True]
+    assert cluster.state("cpu-1") == "UNPROVISIONED"
+
+
+async def test_labels_and_reservations_reach_slurm(lab, client_for):
+    cluster = lab(cpu=dynamic(CPU, 2), daemon=False)
+    client = await client_for(cluster)
+    await client.label_nodes("NodeAddr", {"cpu-1": "127.0.0.7", "cpu-0": "127.0.0.8"})
+    assert [cluster.slurm_node(f"cpu-{i}")["NodeAddr"] for i in (0, 1)] == [
+        "127.0.0.8",
+        "127.0.0.7",
+    ]
+    await client.reserve("one", ["cpu-0"], Window(time.time() + 600, time.time() + 1200))
+    await client.reserve("two", ["cpu-0", "cpu-1"], Window(time.time() + 900))
+    assert await client.reservations() == {"one", "two"}
+    await client.unreserve("one")
+    assert await client.reservations() == {"two"}
+
+
+@pytest.mark.parametrize("trouble", ["paused", "dead"])
+async def test_a_controller_in_trouble_is_an_error_and_never_an_empty_cluster(
+    lab, client_for, trouble
+):
+    cluster = lab(cpu=dynamic(CPU), daemon=False)
+    client, hasty = await client_for(cluster), await client_for(cluster, timeout=5)
+    controller = cluster.lab.pid("slurmctld")
+    if trouble == "paused":
+        os.kill(controller, signal.SIGSTOP)
+    else:
+        cluster.lab.kill(Part.SLURMCTLD)
+
+    # `client` outlasts Slurm's own retries, so it shows what the tools say when they give up.
+    calls = [client.nodes(), client.job_states(), client.reservations(), hasty.allocations()]
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    assert [type(result) for result in results] == [SlurmError] * 4
+
+    if trouble == "paused":
+        os.kill(controller, signal.SIGCONT)
+    else:
+        cluster.lab.start(Part.SLURMCTLD)
+    assert list(await client.nodes()) == ["cpu-0"]
+
+
+@needs_pyslurm
+@pytest.mark.parametrize("client_for", ["pyslurm"], indirect=True)
+async def test_a_killed_worker_costs_no_call_and_is_replaced(lab, client_for):
+    cluster = lab(cpu=dynamic(CPU), daemon=False)
+    client, controller = await client_for(cluster), cluster.lab.pid("slurmctld")
+    first = client.supervisor.pid
+    os.kill(controller, signal.SIGSTOP)
+    call = asyncio.create_task(client.nodes())
+    await asyncio.sleep(0)  # The request is on its way, and cannot be answered yet.
+    os.kill(first, signal.SIGKILL)
+    os.kill(controller, signal.SIGCONT)
+    assert list(await call) == ["cpu-0"]
+    assert list(await client.nodes()) == ["cpu-0"]
+    assert client.supervisor.pid not in (None, first)
+
+
+def test_auto_uses_pyslurm_exactly_when_it_is_there_and_says_so(lab):
+    cluster = lab(cpu=static(CPU))
+    expected = "pyslurm" if HAS_PYSLURM else "commands"
+    cluster.reaches("cpu-0", "ACTIVE")
+    assert cluster.ask("health")["slurm"]["client"] == expected
+    assert expected in cluster.layout.log("daemon").read_text()
+
+
+async def test_asking_for_a_pyslurm_that_cannot_be_used_is_a_clear_error():
+    with pytest.raises(Failure, match=r"slurm\.client is pyslurm, but "):
+        await connect(Slurm(client="pyslurm", conf="/dev/null"), for_version("99.11"))

@@ -1,0 +1,94 @@
+"""The rendered launchers, run as slurmctld runs them: with no PATH, or nothing at all."""
+
+import ast
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from slurmhelper.config.settings import load
+from slurmhelper.slurm.capabilities import for_version
+from slurmhelper.slurm.render import output
+from slurmhelper.slurm.site import Site
+
+JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "cpu-[0-1]"}
+SOCKET = 'it\'s a "socket" $(x).sock'
+
+
+@pytest.fixture
+def hooks(folder):
+    def render(**site):
+        config = folder / "config.yaml"
+        nodesets = {"cpu": {"cpus": 1, "memory": "1G", "max_dynamic_node_count": 2}}
+        config.write_text(json.dumps({"cluster": "c", "socket": SOCKET, "nodesets": nodesets}))
+        values = Site({key.lower(): [str(value)] for key, value in site.items()})
+        output.write(output.render(load(config), folder, for_version("22.05"), values), folder)
+        return folder / "hooks"
+
+    return render
+
+
+@pytest.fixture
+def daemon(folder):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / SOCKET))
+        listener.listen()
+        listener.settimeout(60)
+        yield listener
+
+
+@pytest.mark.parametrize("hook", ["resume", "suspend", "resume-fail"])
+def test_a_power_hook_passes_its_argument_on_without_waiting(hooks, daemon, hook):
+    assert subprocess.run([hooks() / hook, 'cpu-[0-1]"'], env={}).returncode == 0
+    with daemon.accept()[0] as connection:
+        message = json.loads(connection.recv(4096))
+    assert message == {"command": "hook", "hook": hook, "nodes": "cpu-[0-1]?"}
+
+
+@pytest.mark.parametrize("hook", ["resume", "suspend", "resume-fail", "prolog", "task-prolog"])
+@pytest.mark.parametrize("env", [{}, JOB])
+def test_a_hook_succeeds_without_the_daemon(hooks, hook, env):
+    done = subprocess.run([hooks() / hook, "cpu-0"], env=env, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def test_hooks_import_only_the_standard_library(hooks):
+    for hook in ("resume", "prolog"):
+        tree = ast.parse((hooks() / hook).read_text(), feature_version=(3, 7))
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+        assert imports
+        assert {alias.name for node in imports for alias in node.names} <= sys.stdlib_module_names
+
+
+def test_the_prolog_waits_for_the_daemons_answer(hooks, daemon):
+    with subprocess.Popen([hooks() / "prolog"], env=JOB) as prolog, daemon.accept()[0] as line:
+        assert json.loads(line.recv(4096)) == {
+            "command": "prolog",
+            "job": "7",
+            "nodes": "cpu-[0-1]",
+        }
+        line.sendall(b"\n")
+        with pytest.raises(subprocess.TimeoutExpired):
+            prolog.wait(0.5)
+        line.sendall(b'{"ok": true}\n')
+        assert prolog.wait(60) == 0
+
+
+def test_a_hung_daemon_does_not_hold_a_job_for_good(hooks, daemon):
+    assert subprocess.run([hooks() / "prolog"], env=JOB, timeout=60).returncode == 0
+
+
+def test_the_prolog_does_not_ask_about_jobs_on_other_nodes(hooks, daemon):
+    subprocess.run([hooks() / "prolog"], env=JOB | {"SLURM_JOB_NODELIST": "own[1-2]"}, check=True)
+    daemon.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        daemon.accept()
+
+
+def test_a_sites_prolog_that_fails_still_fails_the_job(hooks, folder):
+    theirs = folder / "theirs"
+    theirs.write_text("#!/bin/sh\nexit $SLURM_JOB_ID\n")
+    theirs.chmod(0o755)
+    assert subprocess.run([hooks(PrologSlurmctld=theirs) / "prolog"], env=JOB).returncode == 7
