@@ -1,16 +1,23 @@
-"""`rank`."""
+"""`rank`, `explain` and `npu`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from slurmhelper.cli import terminal
-from slurmhelper.cli.options import Config, Daemon, Json
+from slurmhelper.cli.options import Config, Daemon, Json, settings_from
+from slurmhelper.errors import BadInput
+
+_MOST_ROWS = 20
+
+Node = Annotated[str, typer.Argument(metavar="NODE")]
+Index = Annotated[int, typer.Argument(metavar="INDEX", help="The NPU's device number.")]
 
 
 def rank(
-    npus: Annotated[int, typer.Option(metavar="N", help="How many NPUs the job needs.")],
+    npus: Annotated[int, typer.Option(metavar="N", min=1, help="How many NPUs the job needs.")],
     inventory: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: the live cluster.")
     ] = None,
@@ -18,14 +25,11 @@ def rank(
     config: Config = None,
 ) -> None:
     """List the nodes that fit an NPU job, best first."""
-    from slurmhelper.affinity import ranking
-    from slurmhelper.config.inventory import load_inventory
-
     if inventory:
-        rows = [
-            {"node": each.node.name, "devices": list(each.devices), "reason": each.reason}
-            for each in ranking.rank(load_inventory(inventory), npus)
-        ]
+        from slurmhelper.affinity import ranking
+        from slurmhelper.config.inventory import load_inventory
+
+        rows = [each.row for each in ranking.rank(load_inventory(inventory), npus)]
     else:
         rows = Daemon(config).ask("rank", npus=npus)["candidates"]
     if as_json:
@@ -35,10 +39,80 @@ def rank(
     else:
         table = terminal.table("NODE", "DEVICES", "REASON")
         for row in rows:
-            devices = ",".join(map(str, row["devices"]))
-            table.add_row(terminal.plain(row["node"]), devices, str(row["reason"]))
+            table.add_row(terminal.plain(row["node"]), _listed(row["devices"]), row["reason"])
         terminal.console().print(table)
+
+
+def explain(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="Such as 7, or 7_3 in an array.")],
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show where an NPU job was sent, and why the other nodes lost."""
+    if not re.fullmatch(r"[0-9]{1,10}([_+][0-9]{1,10})?", job):
+        raise BadInput(f"expected a job such as 7 or 7_3, not {job[:60]!r}")
+    said = Daemon(config).ask("explain", job=job)
+    if as_json:
+        terminal.print_json(said)
+        return
+    print(f"Job {said['job']}: {terminal.plain(said['summary'])}")
+    for each in said["allocation"]:
+        devices = f", NPUs {_listed(each['devices'])}" if each["devices"] else ""
+        print(f"Slurm gave it {each['node']}{devices}.")
+    if said["decided_by"]:
+        print(f"Policy: {said['policy']}. Decided by: {said['decided_by']}.")
+    if rows := said["candidates"]:
+        table = terminal.table("NODE", "VERDICT", "DEVICES", "REASON")
+        for row in rows[:_MOST_ROWS]:
+            verdict = "chosen" if row["chosen"] else "lost" if row["devices"] else "no fit"
+            table.add_row(row["node"], verdict, _listed(row["devices"]), row["reason"])
+        terminal.console().print(table)
+    if len(rows) > _MOST_ROWS:
+        print(f"--json shows {terminal.count(len(rows) - _MOST_ROWS, 'more node')}.")
+
+
+def fail(node: Node, index: Index, config: Config = None) -> None:
+    """Keep new jobs off a faulty NPU. The rest of the node stays in use."""
+    changed = Daemon(config).ask("npu-fault", node=node, device=index, faulty=True)["changed"]
+    print(f"NPU {index} of {node} is {'now' if changed else 'already'} marked faulty.")
+
+
+def restore(node: Node, index: Index, config: Config = None) -> None:
+    """Give a repaired NPU back to jobs."""
+    changed = Daemon(config).ask("npu-fault", node=node, device=index, faulty=False)["changed"]
+    print(f"NPU {index} of {node} is {'back' if changed else 'already'} in use.")
+
+
+def lift_gate(config: Config = None) -> None:
+    """Let waiting NPU jobs start unsteered. For when the daemon has stopped."""
+    import asyncio
+
+    from slurmhelper.config.settings import Slurm
+    from slurmhelper.slurm import capabilities, npu_requests
+    from slurmhelper.slurm.commands import Commands
+
+    try:
+        settings = settings_from(config)
+    except BadInput as error:
+        # A mistake in the file must not keep jobs waiting.
+        terminal.warn(f"trying Slurm's default configuration: {error}")
+        options = Slurm()
+    else:
+        if not settings.npu_nodesets:
+            return
+        options = settings.slurm
+    if asyncio.run(npu_requests.release_all(Commands(options, capabilities.installed()))):
+        print("The gate is lifted: NPU jobs start unsteered until the daemon runs again.")
+
+
+def _listed(devices: list[int]) -> str:
+    return ",".join(map(str, devices))
 
 
 def register(app: typer.Typer) -> None:
     app.command()(rank)
+    app.command()(explain)
+    group = typer.Typer(help="Faulty NPUs, and the gate.", no_args_is_help=True)
+    for command in (fail, restore, lift_gate):
+        group.command()(command)
+    app.add_typer(group, name="npu")

@@ -1,19 +1,59 @@
 """The `accelerator` section of a nodeset."""
 
 import re
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from slurmhelper.affinity.topology import TOPOLOGIES, Topology
+from slurmhelper.affinity.ranking import Policy
+from slurmhelper.affinity.topology import TOPOLOGIES, Topology, fullest_ring_first
 from slurmhelper.config.document import Section, complaint
 from slurmhelper.config.values import AnyCase, Name, lowered
 
 
-def _known_topology(name: str) -> str:
-    if name not in TOPOLOGIES:
-        raise ValueError(f"expected one of {', '.join(TOPOLOGIES)}, not {name!r}")
-    return name
+class CustomTopology(Section):
+    rings: tuple[tuple[Annotated[int, Field(ge=0, le=255)], ...], ...]
+    # For each size of request: the ring's free counts, best first. Default: the fullest ring.
+    preference: Mapping[int, tuple[int, ...]] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "CustomTopology":
+        devices = [device for ring in self.rings for device in ring]
+        if not devices or len(set(map(len, self.rings))) > 1 or len(set(devices)) < len(devices):
+            raise complaint(("rings",), "expected rings of one size, with each device in only one")
+        size = len(self.rings[0])
+        if self.preference is not None and not self.preference:
+            raise complaint(("preference",), "expected at least one size of request")
+        for npus, order in (self.preference or {}).items():
+            if not 1 <= npus <= size:
+                raise complaint(("preference", str(npus)), f"expected a request from 1 to {size}")
+            # Slurm starts a waiting job on any ring with room, so no count can be left out.
+            if sorted(order) != list(range(npus, size + 1)):
+                raise complaint(
+                    ("preference", str(npus)),
+                    f"expected each free count from {npus} to {size} once, not {list(order)}",
+                )
+        return self
+
+
+def _topology(data: Any) -> Any:
+    if isinstance(data, dict | CustomTopology):
+        return CustomTopology.model_validate(data)
+    if not isinstance(data, str) or lowered(data) not in TOPOLOGIES:
+        raise ValueError(
+            f"expected one of {', '.join(TOPOLOGIES)}, or a section with rings, not {data!r}"
+        )
+    return lowered(data)
+
+
+def layout_of(topology: str | CustomTopology) -> Topology:
+    if isinstance(topology, str):
+        return TOPOLOGIES[topology]
+    rings = tuple(tuple(sorted(ring)) for ring in topology.rings)
+    preference = topology.preference or fullest_ring_first(len(rings[0]))
+    return Topology(f"{len(rings)} rings of {len(rings[0])}", rings, preference)
 
 
 def _device_prefix(text: str) -> str:
@@ -22,7 +62,7 @@ def _device_prefix(text: str) -> str:
     return text
 
 
-TopologyName = Annotated[str, AnyCase, AfterValidator(_known_topology)]
+TopologySetting = Annotated[str | CustomTopology, BeforeValidator(_topology)]
 DevicePrefix = Annotated[str, AfterValidator(_device_prefix)]
 
 
@@ -35,12 +75,13 @@ class Gpu(Section):
 
 class Npu(Section):
     kind: Annotated[Literal["npu"], AnyCase]
-    topology: TopologyName = "atlas-800"
+    topology: TopologySetting = "atlas-800"
+    policy: Annotated[Policy, AnyCase] = "ascend"
     device_prefix: DevicePrefix = "/dev/davinci"
 
-    @property
+    @cached_property
     def layout(self) -> Topology:
-        return TOPOLOGIES[self.topology]
+        return layout_of(self.topology)
 
 
 class Tpu(Section):

@@ -5,9 +5,8 @@ from pathlib import Path
 from pydantic import model_validator
 
 from slurmhelper.affinity.ranking import NpuNode
-from slurmhelper.affinity.topology import TOPOLOGIES
 from slurmhelper.config import document
-from slurmhelper.config.accelerators import TopologyName
+from slurmhelper.config.accelerators import TopologySetting, layout_of
 from slurmhelper.config.document import Section, complaint
 
 
@@ -15,11 +14,11 @@ class _Entry(Section):
     name: str
     free: tuple[int, ...]
     faulty: tuple[int, ...] = ()
-    topology: TopologyName | None = None
+    topology: TopologySetting | None = None
 
 
 class _Inventory(Section):
-    topology: TopologyName = "atlas-800"
+    topology: TopologySetting = "atlas-800"
     nodes: tuple[_Entry, ...]
 
     @model_validator(mode="after")
@@ -29,12 +28,12 @@ class _Inventory(Section):
             if entry.name in seen:
                 raise complaint(("nodes", index, "name"), f"{entry.name!r} is listed twice")
             seen.add(entry.name)
-            size = TOPOLOGIES[entry.topology or self.topology].size
+            known = layout_of(entry.topology or self.topology).devices
             for key, devices in (("free", entry.free), ("faulty", entry.faulty)):
-                if len(set(devices)) < len(devices) or not all(0 <= d < size for d in devices):
+                if len(set(devices)) < len(devices) or not set(devices) <= set(known):
                     raise complaint(
                         ("nodes", index, key),
-                        f"expected distinct device numbers from 0 to {size - 1}, "
+                        f"expected distinct device numbers from {min(known)} to {max(known)}, "
                         f"not {list(devices)}",
                     )
         return self
@@ -45,7 +44,7 @@ def load_inventory(path: Path) -> list[NpuNode]:
     return [
         NpuNode(
             entry.name,
-            TOPOLOGIES[entry.topology or inventory.topology],
+            layout_of(entry.topology or inventory.topology),
             frozenset(entry.free),
             frozenset(entry.faulty),
         )

@@ -2,7 +2,7 @@
 -- dofile. Its functions then run first, so that ours see the request as the site left it.
 
 local site_submit, site_modify = slurm_job_submit, slurm_job_modify
-local rules = { tpu }
+local rules = cluster.npu and { npu, tpu } or { tpu }
 
 local function refuse(reason)
   slurm.log_user("slurmhelper: %s", reason)

@@ -6,11 +6,10 @@ from pathlib import Path
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.slurm.capabilities import Capabilities
+from slurmhelper.slurm.gate import GATE, GATE_LICENCES
 from slurmhelper.slurm.render.nodes import partitions
 from slurmhelper.slurm.site import Site
 
-GATE = "npugate"
-GATE_LICENCES = 1_000_000
 POWER_HOOKS = {
     "ResumeProgram": "resume",
     "SuspendProgram": "suspend",
@@ -105,3 +104,8 @@ def warnings(settings: Settings, slurm: Capabilities, site: Site) -> Iterator[st
     select = site.get("SelectType")
     if settings.npu_nodesets and select and not select.endswith("cons_tres"):
         yield f"NPU jobs can share a node only with SelectType=select/cons_tres, not {select}"
+    if settings.npu_nodesets and "bf_licenses" in map(str.lower, site.items("SchedulerParameters")):
+        yield (
+            "SchedulerParameters=bf_licenses stops Slurm's main scheduler at an NPU job that "
+            "waits to be steered: remove it"
+        )

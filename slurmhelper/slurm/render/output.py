@@ -42,7 +42,7 @@ def render(settings: Settings, folder: Path, slurm: Capabilities, site: Site) ->
             nodes.partition_lines(settings),
         ),
         "gres.conf": _conf(gres),
-        "job_submit.lua": lua.job_submit(settings, slurm),
+        "job_submit.lua": lua.job_submit(settings, slurm, site),
         **{f"hooks/{k}": text for k, text in launchers.launchers(settings, slurm, site).items()},
         **dict.fromkeys(nodes.stand_in_devices(settings), ""),
     }

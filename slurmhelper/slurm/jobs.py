@@ -1,0 +1,167 @@
+"""Slurm's jobs, from `squeue --json`: no other form has device indices that a user cannot forge."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from slurmhelper import hostlist
+from slurmhelper.slurm.commands import Commands, SlurmError
+
+_HOLDING = {"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED"}
+_NPU_INDICES = re.compile(r"(?:^|,)npu\b[^(,]*\(IDX:([0-9,-]*)\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """What a job has on one node."""
+
+    node: str
+    positions: tuple[int, ...]  # of its NPUs in gres.conf, which need not be their numbers
+    cpus: int
+    memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    label: str  # what scontrol calls it: 7, 7_3 or 7+1
+    states: frozenset[str] = frozenset({"PENDING"})
+    reason: str = "None"
+    priority: int = 1
+    user: int = 0
+    name: str = ""
+    array: int = 0
+    tasks: str = ""  # of an array's record for the tasks that have none of their own
+    throttle: int = 0
+    partitions: str = ""
+    gres: str = ""
+    licences: str = ""
+    constraint: str = ""
+    prefer: str = ""
+    required: str = ""
+    excluded: str = ""
+    reservation: str = ""
+    dependency: str = ""
+    admin_comment: str = ""
+    node_count: int = 1
+    may_grow: bool = False  # it asked for a range of node counts
+    cpus_per_node: int = 1
+    memory_per_node: int | None = None  # 0 means all of it
+    memory_per_cpu: int = 0
+    exclusive: bool = False
+    time_limit: int | None = None  # in seconds
+    eligible_at: int = 0
+    ends_at: int = 0
+    shares: tuple[Share, ...] = field(default=())
+
+    @property
+    def pending(self) -> bool:
+        return "PENDING" in self.states and "COMPLETING" not in self.states
+
+    @property
+    def holds_nodes(self) -> bool:
+        return not self.states.isdisjoint(_HOLDING)
+
+
+async def read_jobs(slurm: Commands) -> list[Job]:
+    """Every job that Slurm remembers. The reading is complete, or it raises SlurmError."""
+    text = await slurm.run("squeue", "--all", "--states=all", "--json")
+    return await asyncio.to_thread(parse_jobs, text)
+
+
+def parse_jobs(text: str) -> list[Job]:
+    try:
+        document = json.loads(text, strict=False)
+        # Some releases exit 0 with no jobs when slurmctld is down, and say so only here.
+        if errors := document.get("errors"):
+            raise SlurmError(f"squeue: {errors[0].get('description') or errors[0].get('error')}")
+        return [_job(each) for each in document["jobs"]]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SlurmError(f"squeue's answer is not the JSON that we know: {error!r:.200}") from None
+
+
+def numbers(ranges: str) -> Iterator[int]:
+    """From a list such as `1,4-6,10-20:2%5`."""
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", ranges.partition("%")[0]):
+        yield from range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def _number(value: Any) -> int | None:
+    if isinstance(value, dict):
+        return int(value["number"]) if value["set"] and not value["infinite"] else None
+    return None if value is None else int(value)
+
+
+def _words(value: Any) -> frozenset[str]:
+    return frozenset([value] if isinstance(value, str) else value or ())
+
+
+def _job(raw: Mapping[str, Any]) -> Job:
+    def number(key: str) -> int:
+        return _number(raw.get(key)) or 0
+
+    def text(key: str) -> str:
+        return str(raw.get(key) or "")
+
+    label, task = str(raw["job_id"]), _number(raw.get("array_task_id"))
+    if number("array_job_id") and task is not None:
+        label = f"{number('array_job_id')}_{task}"
+    elif number("het_job_id"):
+        label = f"{number('het_job_id')}+{number('het_job_offset')}"
+    states, flags = _words(raw["job_state"]), _words(raw.get("flags"))
+    count = max(number("node_count"), 1)
+    cpus = max(-(-number("cpus") // count), number("minimum_cpus_per_node"), 1)
+    memory = _number(raw.get("memory_per_node"))
+    if not memory and "mem=" in text("tres_req_str") and not number("memory_per_cpu"):
+        memory = 0
+    return Job(
+        id=int(raw["job_id"]),
+        label=label,
+        states=states,
+        reason=text("state_reason"),
+        priority=number("priority"),
+        user=number("user_id"),
+        name=text("name"),
+        array=number("array_job_id"),
+        tasks=text("array_task_string"),
+        throttle=number("array_max_tasks"),
+        partitions=text("partition"),
+        gres=text("tres_per_node"),
+        licences=text("licenses"),
+        constraint=text("features"),
+        prefer=text("prefer"),
+        required=text("required_nodes"),
+        excluded=text("excluded_nodes"),
+        reservation=text("resv_name"),
+        dependency=text("dependency"),
+        admin_comment=text("admin_comment"),
+        node_count=count,
+        may_grow=number("max_nodes") > count and "JOB_IMPLICIT_MAX_NODES" not in flags,
+        cpus_per_node=cpus,
+        memory_per_node=memory,
+        memory_per_cpu=number("memory_per_cpu"),
+        exclusive="none" in _words(raw.get("shared")),
+        time_limit=number("time_limit") * 60 or None,
+        eligible_at=number("eligible_time"),
+        ends_at=number("end_time"),
+        shares=() if "PENDING" in states else tuple(_shares(raw, cpus)),
+    )
+
+
+def _shares(raw: Mapping[str, Any], average_cpus: int) -> Iterator[Share]:
+    resources = raw.get("job_resources") or {}
+    exact: dict[str, tuple[int, int]] = {}
+    if isinstance(resources.get("nodes"), dict):
+        for each in resources["nodes"]["allocation"]:
+            exact[each["name"]] = each["cpus"]["count"], each["memory"]["allocated"]
+    elif isinstance(resources.get("allocated_nodes"), list):
+        for each in resources["allocated_nodes"]:
+            exact[each["nodename"]] = average_cpus, each.get("memory_allocated") or 0
+    details = raw.get("gres_detail") or []
+    for index, node in enumerate(hostlist.expand(raw.get("nodes") or "")):
+        ranges = _NPU_INDICES.findall(details[index]) if index < len(details) else []
+        positions = tuple(sorted(numbers(",".join(ranges))))
+        yield Share(node, positions, *exact.get(node, (average_cpus, 0)))
