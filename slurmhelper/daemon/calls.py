@@ -148,12 +148,12 @@ class Calls:
                     break
 
     async def _list(self, provider: Provider[Any]) -> Listing:
-        ticket = self._fleet.sightings.ticket()
+        ticket, began = self._fleet.sightings.ticket(), time.time()
         try:
             async with asyncio.timeout(_LISTING_DEADLINE):
-                return Listing.of(ticket, await provider.list())
+                return Listing.of(ticket, began, await provider.list())
         except Exception as error:
-            return Listing(ticket, fault=_fault(error))
+            return Listing(ticket, began, fault=_fault(error))
 
 
 async def _close(providers: dict[str, Provider[Any]], after: list[asyncio.Task[None]]) -> None:

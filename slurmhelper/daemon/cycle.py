@@ -66,7 +66,8 @@ class Cycle:
             overdue = time.monotonic() > self._jobs_read_at + fleet.settings.slurm.poll_interval
             if news or hinted or overdue:
                 self._jobs_read_at = 0
-                fleet.see_jobs(await self._slurm.allocations() if self._any_busy else [])
+                allocations = await self._slurm.allocations() if self._any_busy else []
+                fleet.see_jobs(allocations, time.time())
                 self._jobs_read_at = time.monotonic()
         except SlurmError as error:
             if self.slurm_problem is None:

@@ -69,10 +69,11 @@ class Lab:
             **{key: os.environ[key] for key in ["LD_LIBRARY_PATH"] if os.environ.get(key)},
             **machine.loopback_environment(folder),
         }
-        sockets = str(folder) if len(bytes(folder)) < 90 else _short_folder()
+        sockets = str(folder) if len(bytes(folder)) < 40 else _short_folder()
         lab = cls(layout := Layout(folder, first_port, sockets, environment, owner))
         try:
             layout.save()
+            layout.spool.mkdir(exist_ok=True)
             files.write_config(layout, config, settings)
             files.write_site(layout, settings.cluster, slurm, site(layout))
             files.render(layout, slurm)

@@ -51,6 +51,10 @@ class Layout:
         return self.folder / "rendered"
 
     @property
+    def spool(self) -> Path:
+        return Path(self.sockets) / "spool"  # Each job step has a socket there.
+
+    @property
     def munge_socket(self) -> Path:
         return Path(self.sockets) / "munge.sock"
 

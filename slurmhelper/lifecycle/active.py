@@ -11,6 +11,9 @@ from slurmhelper.lifecycle.unprovisioned import why_unwanted
 
 
 def active(d: Draft) -> None:
+    # An operator's stop holds even if the idle timeout came first.
+    if not d.record.teardown and d.all_powered(Power.OFF, Power.LEAVING) and _obey(d):
+        return
     if d.record.teardown or not d.all_powered(Power.ON):
         _tear_down(d)
         return

@@ -127,6 +127,8 @@ class Draft:
             Notice(type, self.record, before.state, cause, message, jobs, ids, {})
         )
         self.decision.reason = message
+        if state is State.FAILED:  # Slurm may have requeued its jobs before we saw the failure.
+            self.decision.requeued += self.seen.departed
 
     def note(
         self, type: str, cause: Cause, message: str, about: Iterable[Instance] = (), **details: Any
@@ -165,6 +167,12 @@ class Draft:
         if self.seen.now < deadline:
             self.wake(deadline)
         return self.seen.now >= deadline
+
+    def lag_is_over(self, since: float) -> bool:
+        """Whether an instance that existed at that time would have to be in this listing."""
+        over = self.seen.listed_at >= since + self.seen.listing_lag
+        self.decision.watch_provider |= not over
+        return over
 
     def wait(self, reason: str, *, slurm: bool = False, provider: bool = False) -> None:
         self.decision.reason = reason

@@ -1,7 +1,8 @@
 """Keeping an administrator's DRAIN or DOWN, and its reason.
 
-Slurm erases a DRAIN when it powers down a flagged node, at ResumeTimeout, and on `resume`. So a
-hold is copied to the record while it is exposed, put back afterwards, and then forgotten.
+Slurm erases a hold or its reason when it powers down a flagged node, at ResumeTimeout, at some
+registrations, and on `resume`. So a hold is copied to the record while it is exposed, put back
+afterwards, and then forgotten.
 """
 
 from dataclasses import replace
@@ -34,20 +35,23 @@ def track(d: Draft) -> None:
     kept = {hold.node: hold for hold in d.record.holds}
     for name, node in d.nodes.items():
         hold, shown = kept.get(name), _shown(d, name)
-        exposed = node.flagged or node.power is Power.BOOTING
+        may_register = node.power is Power.OFF and bool(d.record.hosts)
+        exposed = node.flagged or node.power is Power.BOOTING or may_register
         if shown and (hold is None or shown.reason != hold.reason or _same(shown, hold)):
             _store(d, name, shown if exposed else None)
         elif hold is None:
             continue
-        elif not hold.erased and not node.down and node.power in (Power.ON, Power.BOOTING):
-            _store(d, name, None)  # The administrator lifted it.
+        elif not hold.erased and node.power is hold.power and not (node.down or node.drained):
+            _store(d, name, None)  # Nothing else has happened, so the administrator lifted it.
         elif not node.flagged and not (shown and _covers(shown, hold)):
             put_back(d, hold)
 
 
 def _shown(d: Draft, name: str) -> Hold | None:
     node = d.nodes[name]
-    return Hold(name, node.drained, node.down, node.reason) if node.held_by_admin else None
+    if not node.held_by_admin:
+        return None
+    return Hold(name, node.drained, node.down, node.reason, node.power)
 
 
 def _same(one: Hold, other: Hold) -> bool:

@@ -65,9 +65,8 @@ def trouble(d: Draft) -> tuple[Cause, str] | None:
         return None
     since = d.record.missing_since
     if since is None:
-        d.set(missing_since=(since := d.seen.now))
-    d.decision.watch_provider = True
-    return gone if d.reached(since + d.seen.listing_lag) else None
+        d.set(missing_since=(since := d.seen.listed_at))
+    return gone if d.lag_is_over(since) else None
 
 
 def remove(d: Draft) -> bool:
@@ -85,7 +84,7 @@ def remove(d: Draft) -> bool:
         )
         return False
     unsure = record.unconfirmed_at
-    if unsure is not None and not d.reached(unsure + d.seen.listing_lag):
+    if unsure is not None and not d.lag_is_over(unsure):
         d.wait("watching for an instance whose creation was never confirmed", provider=True)
         return False
     return True

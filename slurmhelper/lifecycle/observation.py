@@ -1,7 +1,7 @@
 """Everything that one decision may know, besides the group's record."""
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.lifecycle.instance import Fault, Instance
@@ -19,7 +19,7 @@ _SLURM_REASONS = (
 )
 
 
-class Power(Enum):
+class Power(StrEnum):
     OFF = auto()
     BOOTING = auto()
     ON = auto()
@@ -92,7 +92,9 @@ class Observation:
     nodes: dict[str, NodeView] | None
     instances: tuple[Instance, ...] | None  # from a listing begun after the group's last call
     jobs: tuple[Allocation, ...] = ()
+    departed: tuple[int, ...] = ()  # jobs that left it a moment ago
     listing_fault: Fault | None = None
+    listed_at: float = 0  # when that listing began
     listing_lag: float = 0
     calling: bool = False  # a provider call for this group is under way
     unwanted: Cause | None = None  # why the group should no longer exist

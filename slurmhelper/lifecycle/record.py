@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from slurmhelper.config.nodeset import Group
 from slurmhelper.lifecycle.instance import Fault, Window
+from slurmhelper.lifecycle.observation import Power
 from slurmhelper.lifecycle.states import Cause, State
 
 
@@ -50,6 +51,7 @@ class Hold:
     drain: bool
     down: bool
     reason: str
+    power: Power  # when it was last seen whole
     erased: bool = False  # by our own update, so its absence is not the administrator's doing
 
 

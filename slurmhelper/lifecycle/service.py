@@ -34,7 +34,7 @@ def drain(d: Draft, message: str) -> bool:
         if not holds.hold_on(d, name):
             d.send(Order.DRAIN, name, reason_for(message))
             if d.nodes[name].power is not Power.ON:
-                d.decision.requeued = d.jobs  # Slurm requeues the jobs of such a node.
+                d.decision.requeued += d.jobs  # Slurm requeues the jobs of such a node.
     return not lacking and not d.busy
 
 
@@ -53,7 +53,7 @@ def take_out(d: Draft, message: str) -> bool:
         if node.power is Power.BOOTING or (node.power is Power.ON and not node.flagged):
             d.send(Order.POWER_DOWN, name)
     if up:
-        d.decision.requeued = d.jobs
+        d.decision.requeued += d.jobs
         d.wait("waiting for Slurm to power it down", slurm=True)
     return not up
 

@@ -101,5 +101,5 @@ def _powered_without_us(d: Draft) -> None:
     since = d.record.missing_since
     if since is None:
         d.set(missing_since=(since := d.seen.now))
-    if d.reached(since + d.seen.listing_lag):
+    if d.lag_is_over(since):
         service.flag(d)

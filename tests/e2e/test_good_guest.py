@@ -33,7 +33,7 @@ def site(layout):
         JobSubmitPlugins=lua
         PrologSlurmctld={folder}/prolog
         TaskProlog={folder}/task
-        NodeName=DEFAULT CPUs=4 Sockets=2 RealMemory=500 Gres=fpga:1 Features=own
+        NodeName=DEFAULT CPUs=4 Sockets=2 CoresPerSocket=2 RealMemory=500 Gres=fpga:1 Features=own
         NodeName=own[1-2] NodeAddr=127.0.0.1 NodeHostname=localhost Port=[{port}-{port + 1}]
         PartitionName=own Nodes=own[1-2]
     """

@@ -26,7 +26,7 @@ def test_a_lab_works_through_its_env_file_listens_on_loopback_and_leaves_nothing
     used = subprocess.run(
         ["/bin/sh"], input=script, cwd=path, env={}, capture_output=True, text=True
     )
-    assert used.stderr.split()[-2:] == ["gpu-0", "online"]
+    assert used.stderr.split()[-2:] == ["gpu-0", "online"], used.stderr
     assert len(json.loads(used.stdout)["nodes"]) == 23
 
     cluster = Cluster(Lab.open(path), "demo")

@@ -89,8 +89,8 @@ class Fleet:
     def see_nodes(self, nodes: Mapping[str, NodeView]) -> bool:
         return self._news(self.sightings.see_nodes(nodes))
 
-    def see_jobs(self, allocations: Sequence[Allocation]) -> None:
-        self._news(self.sightings.see_jobs(allocations, self.roster.owners))
+    def see_jobs(self, allocations: Sequence[Allocation], now: float) -> None:
+        self._news(self.sightings.see_jobs(allocations, self.roster.owners, now))
 
     def see_listing(self, provider: str, listing: Listing, now: float) -> None:
         before = self.sightings.listings.get(provider)
@@ -106,15 +106,14 @@ class Fleet:
         if not listing.fault:
             awaiting = self._of_provider(provider, self.sightings.awaiting_listing)
             self.agenda.add(self.sightings.caught_up(listing.ticket, awaiting))
+            self.agenda.add(self._of_provider(provider, self.agenda.watching_provider))
 
     def is_news(self, provider: str, listing: Listing) -> bool:
         before = self.sightings.listings.get(provider)
         if not before or (before.fault, before.by_node) != (listing.fault, listing.by_node):
             return True
-        return not listing.fault and self.awaits_listing(provider)
-
-    def awaits_listing(self, provider: str) -> bool:
-        return bool(self._of_provider(provider, self.sightings.awaiting_listing))
+        awaited = self._of_provider(provider, self.sightings.awaiting_listing)
+        return not listing.fault and (bool(awaited) or self.watches(provider))
 
     def watches(self, provider: str) -> bool:
         return bool(self._of_provider(provider, self.agenda.watching_provider))
@@ -186,7 +185,9 @@ class Fleet:
             # A provider can leave the configuration only once it has no instance.
             sightings.instances_of(group) if provider else (),
             sightings.jobs_on(group),
+            sightings.departed_from(group, now),
             listing_fault=listing.fault if listing else None,
+            listed_at=listing.began if listing else 0,
             listing_lag=provider.listing_lag if provider else 0,
             calling=group.name in sightings.calling,
             unwanted=unwanted if configured else Cause.COUNT_REDUCED,

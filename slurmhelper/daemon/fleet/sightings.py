@@ -15,20 +15,22 @@ from slurmhelper.lifecycle.instance import Fault, Instance
 from slurmhelper.lifecycle.observation import Allocation, NodeView
 
 T = TypeVar("T")
+_A_MOMENT = 15.0
 
 
 @dataclass(frozen=True)
 class Listing:
     ticket: int
+    began: float
     by_node: Mapping[str, tuple[Instance, ...]] = field(default_factory=dict)
     fault: Fault | None = None
 
     @classmethod
-    def of(cls, ticket: int, instances: Iterable[Instance]) -> "Listing":
+    def of(cls, ticket: int, began: float, instances: Iterable[Instance]) -> "Listing":
         by_node: dict[str, tuple[Instance, ...]] = {}
         for each in instances:
             by_node[each.node] = (*by_node.get(each.node, ()), each)
-        return cls(ticket, by_node)
+        return cls(ticket, began, by_node)
 
 
 class Sightings:
@@ -37,6 +39,7 @@ class Sightings:
         self.jobs: Mapping[str, tuple[Allocation, ...]] = {}
         self.listings: dict[str, Listing] = {}
         self.calling: set[str] = set()
+        self._departed: dict[str, tuple[float, tuple[int, ...]]] = {}
         self._tickets = itertools.count(1)
         self._last_call: dict[str, int] = {}  # for the groups that no listing has caught up with
 
@@ -52,14 +55,21 @@ class Sightings:
         before, self.nodes = self.nodes, nodes
         return _differing(before, nodes)
 
-    def see_jobs(self, allocations: Sequence[Allocation], ours: Mapping[str, str]) -> list[str]:
+    def see_jobs(
+        self, allocations: Sequence[Allocation], ours: Mapping[str, str], now: float
+    ) -> list[str]:
         by_node = defaultdict(list)
         for allocation in sorted(allocations, key=lambda each: each.job):
             for node in allocation.nodes:
                 if node in ours:
                     by_node[node].append(allocation)
         before, self.jobs = self.jobs, {node: tuple(jobs) for node, jobs in by_node.items()}
-        return _differing(_brief(before), _brief(self.jobs))
+        changed = _differing(_brief(before), _brief(self.jobs))
+        for node in changed:
+            staying = {each.job for each in self.jobs.get(node, ())}
+            if left := tuple(each.job for each in before.get(node, ()) if each.job not in staying):
+                self._departed[node] = now, left
+        return changed
 
     def see_listing(self, provider: str, listing: Listing) -> list[str] | None:
         """None when there is news about all of the provider's nodes."""
@@ -82,6 +92,10 @@ class Sightings:
     def jobs_on(self, group: Group) -> tuple[Allocation, ...]:
         found = {each.job: each for node in group.nodes for each in self.jobs.get(node, ())}
         return tuple(found.values())
+
+    def departed_from(self, group: Group, now: float) -> tuple[int, ...]:
+        latest = (self._departed[node] for node in group.nodes if node in self._departed)
+        return tuple(job for at, jobs in latest if now < at + _A_MOMENT for job in jobs)
 
     def instances_of(self, group: Group) -> tuple[Instance, ...] | None:
         listing = self.listings.get(group.provider)

@@ -1,0 +1,71 @@
+import re
+from collections import Counter
+
+import pytest
+
+from slurmhelper.daemon.fleet.sightings import Sightings
+from slurmhelper.lifecycle import machines, service
+from slurmhelper.lifecycle.decision import Draft
+from slurmhelper.store.database import Store
+from tests.simulation.audit import LEGAL, Violation
+from tests.simulation.world import World
+
+STEPS = 10_000
+
+
+def test_the_invariants_hold_and_the_run_takes_nearly_every_edge():
+    edges = Counter()
+    for seed in range(40):
+        edges += World(seed).run(STEPS).audit.edges
+    legal = {(before, after) for before, targets in LEGAL.items() for after in targets}
+    assert len(legal - edges.keys()) <= 3
+
+
+def test_a_seed_gives_the_same_run():
+    one, other = World(7).run(STEPS), World(7).run(STEPS)
+    assert (one.steps, one.audit.edges) == (other.steps, other.audit.edges)
+
+
+def drain_without_waiting_for_jobs(patch):
+    real = service.drain
+    patch.setattr(service, "drain", lambda d, message: real(d, message) or True)
+
+
+def trust_a_listing_from_before_the_call(patch):
+    patch.setattr(Sightings, "call_ended", lambda self, group: self.calling.discard(group))
+    patch.setattr(Draft, "lag_is_over", lambda self, since: True)
+
+
+def forget_to_delete(patch):
+    patch.setattr(machines, "remove", lambda d: not d.seen.calling)
+    patch.setattr(machines, "sweep", lambda d, orphans: None)
+
+
+def skip_an_event_when_publishing(patch):
+    real = Store.events_after
+    patch.setattr(Store, "events_after", lambda self, after, limit: real(self, after, limit)[::2])
+
+
+def let_a_slice_serve_on(patch):
+    patch.setattr(service, "flag", lambda d: True)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (drain_without_waiting_for_jobs, "running job"),
+        (trust_a_listing_from_before_the_call, "two instances"),
+        (forget_to_delete, "leaked|stuck"),
+        (skip_an_event_when_publishing, "a gap"),
+        (let_a_slice_serve_on, "a second job"),
+    ],
+)
+def test_it_catches_a_rule_that_is_broken_on_purpose(monkeypatch, sabotage, complaint):
+    sabotage(monkeypatch)
+    for seed in range(100):
+        try:
+            World(seed).run(STEPS)
+        except Violation as violation:
+            if re.search(complaint, str(violation)):
+                return
+    pytest.fail("no run noticed")
