@@ -24,9 +24,10 @@ def main():
             print(f"seed {seed}, step {world.steps}: {str(violation)[:330]}", flush=True)
         edges += world.audit.edges
         steps += world.steps
+    legal = sum(map(len, LEGAL.values()))
     print(
         f"{asked.seeds * asked.steps:,} steps with faults and {steps:,} in all, "
-        f"{edges.total():,} transitions over {len(edges)} of {sum(map(len, LEGAL.values()))} edges, "
+        f"{edges.total():,} transitions over {len(edges)} of {legal} edges, "
         f"{violations} violations, {time.monotonic() - began:.0f} s"
     )
     raise SystemExit(bool(violations))

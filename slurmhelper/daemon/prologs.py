@@ -19,7 +19,7 @@ def must_wait(fleet: Fleet, job: int, nodes: Iterable[str]) -> bool:
         if fleet.paused:
             continue
         # Waiting for ACTIVE also keeps the events in the order that a person expects.
-        if record.state is State.CREATING:
+        if record.state is State.CREATING and record.hosts:
             return True
         if record.group.single_use and not (view.flagged and record.claim == job):
             return True

@@ -17,9 +17,14 @@ def creating(d: Draft) -> None:
     machines.learn_addresses(d)
     if d.jobs and d.jobs != d.record.jobs:
         d.set(jobs=d.jobs)
-    if problem := _problem(d):
+    registered = d.all_powered(Power.ON)
+    if registered and not _know_instances(d) and d.record.launched and _healthy(d):
+        # The reply was lost, but jobs may be running: no provider error is a reason to fail now.
+        d.call(Call.CREATE)
+        d.wait("slurmd has registered; waiting for the provider to name it", provider=True)
+    elif problem := _problem(d):
         d.move(State.FAILED, *problem)
-    elif d.all_powered(Power.ON) and _know_instances(d):
+    elif registered and d.record.hosts:
         d.move(State.ACTIVE, Cause.REGISTERED, "slurmd has registered")
     elif _abandoned(d):
         pass
@@ -65,8 +70,13 @@ def _problem(d: Draft) -> tuple[Cause, str] | None:
 def _know_instances(d: Draft) -> bool:
     if not d.record.hosts and (found := machines.one_each(d)):
         token = d.record.token or "adopted"
-        d.set(hosts=machines.hosts_of(found), launched=True, unconfirmed_at=None, token=token)
+        hosts = machines.hosts_of(found)
+        d.set(hosts=hosts, launched=True, unconfirmed_at=None, token=token, fault=None)
     return bool(d.record.hosts)
+
+
+def _healthy(d: Draft) -> bool:
+    return not any(node.held_by_slurm for node in d.nodes.values())
 
 
 def _abandoned(d: Draft) -> bool:

@@ -25,6 +25,9 @@ def remember(d: Draft, name: str, *, erased: bool = False) -> Hold | None:
 
 
 def put_back(d: Draft, hold: Hold) -> None:
+    if hold.down and d.nodes[hold.node].busy:  # A job got on meanwhile, and DOWN would end it.
+        hold = replace(hold, drain=True, down=False)
+        _store(d, hold.node, hold)
     if hold.drain:
         d.send(Order.DRAIN, hold.node, hold.reason)
     if hold.down:
@@ -35,8 +38,7 @@ def track(d: Draft) -> None:
     kept = {hold.node: hold for hold in d.record.holds}
     for name, node in d.nodes.items():
         hold, shown = kept.get(name), _shown(d, name)
-        may_register = node.power is Power.OFF and bool(d.record.hosts)
-        exposed = node.flagged or node.power is Power.BOOTING or may_register
+        exposed = node.flagged or node.power is Power.BOOTING or bool(d.record.hosts)
         if shown and (hold is None or shown.reason != hold.reason or _same(shown, hold)):
             _store(d, name, shown if exposed else None)
         elif hold is None:

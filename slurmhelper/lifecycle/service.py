@@ -88,7 +88,8 @@ def bring_up(d: Draft) -> bool:
     for name in d.powered(Power.OFF):
         if name not in resumed and "POWER_UP" not in d.nodes[name].flags and not d.nodes[name].busy:
             d.send(Order.POWER_UP, name)
-    return d.all_powered(Power.BOOTING)
+    repeating = any("POWER_UP" in node.flags for node in d.nodes.values())
+    return d.all_powered(Power.BOOTING) and not repeating
 
 
 def resume(d: Draft, name: str) -> bool:

@@ -144,12 +144,13 @@ def _registered(d: Draft) -> bool:
         d.wait("waiting for the provider to confirm that it runs", provider=True)
         return True
     # Without ReturnToService=2, Slurm takes this boot for an unexpected one and sets DOWN.
-    holding = {name: holds.hold_on(d, name) for name in d.nodes}
-    down = [n for n, hold in holding.items() if d.nodes[n].down and not (hold and hold.down)]
-    for name in down:
-        if not service.resume(d, name):
-            d.send(Order.DRAIN, name, service.reason_for(d.record.message))
-    if not down:
+    for name, node in d.nodes.items():
+        hold = holds.hold_on(d, name)
+        if hold and node.down and not hold.down:
+            service.resume(d, name)
+        elif not hold and node.held_by_slurm:  # Made ours, so that ACTIVE decides what follows.
+            d.send(Order.DOWN, name, service.reason_for(d.record.message))
+    if not d.decision.updates:
         d.move(State.ACTIVE, Cause.REGISTERED, "slurmd has registered", request=None)
     return True
 

@@ -13,12 +13,12 @@ from tests.simulation.world import World
 STEPS = 10_000
 
 
-def test_the_invariants_hold_and_the_run_takes_nearly_every_edge():
+def test_the_invariants_hold_and_the_run_takes_every_edge():
     edges = Counter()
-    for seed in range(40):
+    for seed in range(80):
         edges += World(seed).run(STEPS).audit.edges
     legal = {(before, after) for before, targets in LEGAL.items() for after in targets}
-    assert len(legal - edges.keys()) <= 3
+    assert edges.keys() == legal
 
 
 def test_a_seed_gives_the_same_run():
