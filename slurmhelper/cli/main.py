@@ -2,10 +2,11 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from slurmhelper.cli import configure, lab, npu, operate, watch
+from slurmhelper.cli import configure, cost, doctor, history, lab, npu, operate, watch
 from slurmhelper.errors import Failure
 
 app = typer.Typer(
@@ -15,8 +16,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (configure, watch, operate, npu, lab):
+for commands in (configure, doctor, watch, history, cost, operate, npu, lab):
     commands.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"slurmhelper {version('slurmhelper')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -7,10 +7,19 @@ import typer
 
 from slurmhelper import hostlist
 from slurmhelper.daemon.client import ask
-from slurmhelper.errors import BadInput
+from slurmhelper.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from slurmhelper.config.settings import Settings
+
+
+def complete_node(incomplete: str) -> list[str]:
+    try:
+        groups = settings_from(None).groups
+    except Failure:
+        return []
+    return [node for group in groups for node in group.nodes if node.startswith(incomplete)][:1000]
+
 
 Config = Annotated[
     Path | None,
@@ -22,7 +31,12 @@ Config = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Nodes = Annotated[str, typer.Argument(metavar="NODES", help="A hostlist, such as cpu-[0-3].")]
+Nodes = Annotated[
+    str,
+    typer.Argument(
+        metavar="NODES", help="A hostlist, such as cpu-[0-3].", autocompletion=complete_node
+    ),
+]
 
 
 def settings_from(config: Path | None) -> "Settings":
@@ -42,6 +56,15 @@ class Daemon:
 
     def ask(self, command: str, **fields: Any) -> dict[str, Any]:
         return ask(self._socket, command, **fields)
+
+    def status(self, only: set[str] | None) -> dict[str, Any]:
+        reply = self.ask("status")
+        if only is not None:
+            reply["nodes"] = [entry for entry in reply["nodes"] if entry["node"] in only]
+            if unknown := only - {entry["node"] for entry in reply["nodes"]}:
+                listed = hostlist.fold(sorted(unknown, key=hostlist.natural_key))
+                raise BadInput(f"not among slurmhelper's nodes: {listed[:200]!r}")
+        return reply
 
 
 def node_names(nodes: str) -> list[str]:

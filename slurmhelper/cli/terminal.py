@@ -1,7 +1,9 @@
 """Output for people and for programs."""
 
+import contextlib
 import json
 import sys
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,6 +39,25 @@ def table(*headings: str) -> "Table":
     return made
 
 
+def stretch_last(made: "Table", *, wrap: bool) -> "Table":
+    """On a narrow screen only the last column, which holds free text, gives way."""
+    for column in made.columns[:-1]:
+        column.no_wrap = True
+    last = made.columns[-1]
+    if sys.stdout.isatty():
+        made.expand, last.ratio = True, 1
+    if not wrap:
+        last.no_wrap, last.overflow = True, "ellipsis"
+    return made
+
+
+def progress(doing: str) -> contextlib.AbstractContextManager[object]:
+    """A spinner on standard error, if that is a terminal."""
+    from rich.console import Console
+
+    return Console(stderr=True).status(doing) if sys.stderr.isatty() else contextlib.nullcontext()
+
+
 def plain(text: object) -> str:
     """With control characters spelt out, so that no text can steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
@@ -52,3 +73,21 @@ def warn(message: str) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """Its two largest units, such as 4m05s."""
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d{hours % 24:02}h"
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def moment(timestamp: str) -> str:
+    """In local time, as Slurm's commands show it."""
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def clock(timestamp: str) -> str:
+    return moment(timestamp)[-8:]

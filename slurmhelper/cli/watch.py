@@ -1,28 +1,70 @@
 """`status`."""
 
+import contextlib
+import json
+import time
+from typing import Annotated
+
 import typer
 
 from slurmhelper.cli import terminal
-from slurmhelper.cli.options import Config, Daemon, Json
-from slurmhelper.cli.terminal import plain
+from slurmhelper.cli.options import Config, Daemon, Json, complete_node, node_names
+from slurmhelper.daemon.client import Unreachable
+
+_ROWS = 40
 
 
-def status(as_json: Json = False, config: Config = None) -> None:
-    """Show every node's state."""
-    from rich.text import Text
+def status(
+    nodes: Annotated[
+        str | None,
+        typer.Argument(metavar="[NODES]", help="Only these.", autocompletion=complete_node),
+    ] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="A row for each node, however many there are.")
+    ] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show the nodesets, and what their nodes are doing."""
+    daemon, only = Daemon(config), set(node_names(nodes)) if nodes else None
+    if watch:
+        from slurmhelper.cli import live
 
-    reply = Daemon(config).ask("status")
-    if as_json:
-        terminal.print_json(reply)
-        return
-    table = terminal.table("NODE", "NODESET", "STATE", "SINCE", "MESSAGE")
-    for entry in reply["nodes"]:
-        state = Text(entry["state"], terminal.STATE_STYLES[entry["state"]])
-        message = reply["activity"].get(entry["node"]) or entry["state_message"]
-        table.add_row(entry["node"], entry["nodeset"], state, entry["since"], plain(message))
-    terminal.console().print(table)
-    for part, problem in reply["problems"].items():
-        terminal.warn(f"{part}: {problem}")
+        with contextlib.suppress(KeyboardInterrupt):
+            (_watch_json if as_json else live.watch)(daemon, only)
+    elif as_json:
+        terminal.print_json(daemon.status(only))
+    else:
+        _print(daemon, only, every)
+
+
+def _print(daemon: Daemon, only: set[str] | None, every: bool) -> None:
+    from slurmhelper.cli import overview
+
+    reply, now, console = daemon.status(only), time.time(), terminal.console()
+    rows, left_out = overview.rows(reply, now), 0
+    if folded := len(rows) > _ROWS and not every:
+        rows, left_out = overview.fit(rows, _ROWS)
+    for part in (overview.headline(reply), "", overview.nodesets(reply), ""):
+        console.print(part)
+    console.print(overview.nodes(rows, now, wrap=True))
+    if folded:
+        rest = f"And {left_out:,} more. " if left_out else ""
+        console.print(f"{rest}For a row for each node, add --all.", style="dim")
+    for notice in overview.notices(reply):
+        terminal.warn(notice)
+
+
+def _watch_json(daemon: Daemon, only: set[str] | None) -> None:
+    """A line whenever something has changed."""
+    from slurmhelper.cli.live import ticks
+
+    print(said := json.dumps(daemon.status(only)), flush=True)
+    for _ in ticks():
+        with contextlib.suppress(Unreachable):
+            if (line := json.dumps(daemon.status(only))) != said:
+                print(said := line, flush=True)
 
 
 def register(app: typer.Typer) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 class Journal:
     def __init__(self, store: Store) -> None:
         self.store_id = store.id
+        self.path = store.path
         self.problem: str | None = None
         self.listeners: list[Callable[[Changes], None]] = []
         self.last_sequence = store.last_sequence()

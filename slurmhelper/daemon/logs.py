@@ -4,45 +4,64 @@ import contextlib
 import logging
 import os
 import sys
+import syslog
 from collections import defaultdict
+from functools import partialmethod
 from typing import Any
 
 import structlog
 
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Log
+from slurmhelper.daemon import systemd
 from slurmhelper.store.database import Changes
 
 log = structlog.get_logger()
 
 
 def configure(options: Log) -> None:
-    chain: list[Any] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-    ]
+    journal = systemd.journal_is_stderr()
+    chain: list[Any] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
+    if not journal:  # It keeps the time itself.
+        chain.append(structlog.processors.TimeStamper(fmt="iso"))
     if options.format == "json":
         chain.append(structlog.processors.JSONRenderer())
     else:
         colours = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-        chain.append(structlog.dev.ConsoleRenderer(colors=colours, sort_keys=False))
+        chain += [_harmless, structlog.dev.ConsoleRenderer(colors=colours, sort_keys=False)]
     structlog.configure(
         processors=chain,
         wrapper_class=structlog.make_filtering_bound_logger(
             getattr(logging, options.level.upper())
         ),
-        logger_factory=lambda: _Stderr(),
+        logger_factory=lambda: _Stderr(journal),
     )
 
 
+def _harmless(_logger: object, _level: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """No text of a user's or a provider's may forge a line, or steer a terminal."""
+    for key, value in fields.items():
+        if isinstance(value, str) and not value.isprintable() and key != "exception":
+            fields[key] = repr(value)[1:-1]
+    return fields
+
+
 class _Stderr:
-    def msg(self, line: str) -> None:
+    def __init__(self, journal: bool) -> None:
+        self._journal = journal
+
+    def _write(self, priority: int, text: str) -> None:
+        if self._journal:
+            text = "\n".join(f"<{priority}>{line}" for line in text.split("\n"))
         # A full disk under the log must not stop the daemon.
         with contextlib.suppress(OSError):
-            os.write(2, line.encode(errors="backslashreplace") + b"\n")
+            os.write(2, text.encode(errors="backslashreplace") + b"\n")
 
-    debug = info = warning = error = critical = exception = msg
+    debug = partialmethod(_write, syslog.LOG_DEBUG)
+    info = partialmethod(_write, syslog.LOG_INFO)
+    warning = partialmethod(_write, syslog.LOG_WARNING)
+    error = exception = partialmethod(_write, syslog.LOG_ERR)
+    critical = partialmethod(_write, syslog.LOG_CRIT)
 
 
 def log_events(changes: Changes) -> None:
@@ -53,7 +72,7 @@ def log_events(changes: Changes) -> None:
         if "node" in data and event.type.startswith("node."):
             moved = event.type == "node.transition"
             what = f"{data['from']} -> {data['to']}" if moved else event.type
-            alike[what, str(data["cause"])].append(event)
+            alike[what, str(data.get("cause", ""))].append(event)
         else:
             log.info(event.type, subject=event.subject, message=data.get("message"))
     for (what, cause), events in alike.items():

@@ -24,6 +24,7 @@ def needs_restart(old: Settings, new: Settings) -> list[str]:
     """The changed keys that are read only at start."""
     pairs = {
         "mqtt": (old.mqtt, new.mqtt),
+        "metrics": (old.metrics, new.metrics),
         "slurm.client": (old.slurm.client, new.slurm.client),
         "slurm.conf": (old.slurm.conf, new.slurm.conf),
         "slurm.timeout": (old.slurm.timeout, new.slurm.timeout),

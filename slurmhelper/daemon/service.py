@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 from pydantic import BaseModel
 
 from slurmhelper.config.settings import Settings
-from slurmhelper.daemon import logs, reload, status, systemd
+from slurmhelper.daemon import logs, reload, status, systemd, watchdog
 from slurmhelper.daemon.access import Access, check_admin_group
+from slurmhelper.daemon.accounts import Accounts
+from slurmhelper.daemon.archive import Archive
 from slurmhelper.daemon.control import Control, Handler, Reply
 from slurmhelper.daemon.cycle import Cycle
 from slurmhelper.daemon.fleet.fleet import Fleet
@@ -26,6 +29,9 @@ from slurmhelper.events.publisher import Publisher
 from slurmhelper.providers.registry import load_settings, open_providers
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.store.database import Changes, StoreError
+
+if TYPE_CHECKING:
+    from slurmhelper.daemon.metrics import Metrics
 
 log = structlog.get_logger()
 
@@ -50,7 +56,9 @@ class Service:
         self.slurm = slurm
         self.cycle = Cycle(fleet, slurm, journal)
         self.steering = Steering(fleet, journal, slurm)
+        self.accounts = Accounts(fleet, journal, self.cycle)
         self.publisher: Publisher | None = None
+        self._metrics: Metrics | None = None
         self._path = path
         self._started_with = settings = fleet.settings
         self._stopping = asyncio.Event()
@@ -64,11 +72,15 @@ class Service:
 
     def _handlers(self) -> dict[str, Handler]:
         operator = Operator(self.fleet, self.journal, self.cycle)
+        archive = Archive(self.fleet, self.journal)
         return {
             "hook": Handler(self._hook),
             "prolog": Handler(self._prolog),
             "health": Handler(self._health, privileged=False),
             "status": Handler(self._status, privileged=False),
+            "events": Handler(archive.events, privileged=False),
+            "history": Handler(archive.history, privileged=False),
+            "cost": Handler(self.accounts.cost),
             "node": Handler(operator.node),
             "pause": Handler(operator.pause),
             "delete-cluster": Handler(operator.delete_cluster),
@@ -83,6 +95,7 @@ class Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stopping.set)
         self.cycle.calls.use(open_providers(self.fleet.settings))
+        await self.accounts.start()
         control = Control(self._handlers(), Access(lambda: self.fleet.settings, self.slurm))
         # A loop that fails takes the daemon with it: a restart is safer than half a daemon.
         async with asyncio.TaskGroup() as group:
@@ -94,6 +107,9 @@ class Service:
                     self.cycle.run(),
                     self.cycle.requeues.run(),
                     self.steering.run(),
+                    self.accounts.run(),
+                    self._serve_metrics(),
+                    self._feed_watchdog(),
                     self._keep_pruning(),
                     self._reload_on_hangup(),
                 )
@@ -107,6 +123,7 @@ class Service:
                 task.cancel()
             await self.cycle.calls.close()
             await self.journal.commit(self.fleet.take_changes())
+            await self.accounts.settle()
             if self.publisher and self.publisher.connected:
                 self.publisher.stop()
                 await asyncio.wait(publishing, timeout=_FAREWELL)
@@ -124,6 +141,21 @@ class Service:
             except StoreError as error:
                 log.error("cannot read events", error=str(error))
                 await asyncio.sleep(10)
+
+    async def _serve_metrics(self) -> None:
+        if options := self.fleet.settings.metrics:
+            from slurmhelper.daemon.metrics import Metrics
+
+            self._metrics = Metrics(self.fleet, self.accounts, self._condition)
+            self.journal.listeners.append(self._metrics.hear)
+            await self._metrics.run(options)
+
+    async def _feed_watchdog(self) -> None:
+        await watchdog.run(
+            lambda: {"lifecycle": self.cycle.beats, "steering": self.steering.beats},
+            lambda: self.fleet.settings.slurm,
+            lambda: status.line(self.fleet, self._condition()["problems"]),
+        )
 
     async def _keep_pruning(self) -> None:
         while True:
@@ -148,9 +180,16 @@ class Service:
         return {"held": await self.cycle.prologs.hold(said.job, nodes)}
 
     async def _health(self, message: dict[str, Any]) -> Reply:
+        return self._condition()
+
+    def _condition(self) -> Reply:
         fleet, journal, publisher = self.fleet, self.journal, self.publisher
         listed = fleet.sightings.listings.keys() >= fleet.settings.providers.keys()
+        problems = status.problems(fleet, self.cycle, journal, publisher)
+        if self._metrics and self._metrics.problem:
+            problems["metrics"] = self._metrics.problem
         return {
+            "uid": os.getuid(),
             "cluster": fleet.settings.cluster,
             "ready": bool(self.cycle.turns) and listed,
             "paused": fleet.paused,
@@ -160,12 +199,13 @@ class Service:
             "last_sequence": journal.last_sequence,
             "undelivered": journal.last_sequence - journal.delivered if publisher else 0,
             "waiting_prologs": len(self.cycle.prologs),
-            "problems": status.problems(fleet, self.cycle, journal, publisher),
+            "problems": problems,
             "embargoes": status.embargoes(fleet),
+            "budgets": self.accounts.budgets(),
         }
 
     async def _status(self, message: dict[str, Any]) -> Reply:
-        return await self._health(message) | status.nodes(self.fleet)
+        return self._condition() | await status.nodes(self.fleet, self.accounts.idle_since)
 
     async def _reload_on_hangup(self) -> None:
         while True:

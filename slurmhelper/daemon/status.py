@@ -1,14 +1,18 @@
 """The answer to `status`."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from slurmhelper.daemon.cycle import Cycle
 from slurmhelper.daemon.fleet.fleet import Fleet
 from slurmhelper.daemon.journal import Journal
+from slurmhelper.daemon.pacing import paced
 from slurmhelper.events.envelope import node_entry
 from slurmhelper.events.publisher import Publisher
 from slurmhelper.hostlist import natural_key
 from slurmhelper.lifecycle.notices import timestamp
+from slurmhelper.lifecycle.states import State
 
 _AT_REST = ("in service", "waiting for a job", "")
 
@@ -42,20 +46,47 @@ def embargoes(fleet: Fleet) -> list[dict[str, Any]]:
     ]
 
 
-def nodes(fleet: Fleet) -> dict[str, Any]:
+async def nodes(fleet: Fleet, idle_since: Mapping[str, float]) -> dict[str, Any]:
     """Configured nodes in the configuration's order, then those on their way out."""
-    records = dict(fleet.roster.records)
-    ordered = [records.pop(group.name) for group in fleet.settings.groups if group.name in records]
-    ordered += [records[name] for name in sorted(records, key=natural_key)]
-    entries, activity, requests = [], {}, {}
-    for record in ordered:
+    records, settings = dict(fleet.roster.records), fleet.settings
+    ordered = [records.pop(g.name) async for g in paced(settings.groups) if g.name in records]
+    leaving = [(natural_key(name), name) async for name in paced(records)]
+    ordered += [records[name] for _, name in sorted(leaving)]
+    entries, activity, requests, jobs, idle_until = [], {}, {}, {}, {}
+    async for record in paced(ordered):
         if record.state is None:
             continue
-        reason = fleet.agenda.reasons.get(record.group.name, "")
-        for node in record.group.nodes:
+        group = record.group
+        reason = fleet.agenda.reasons.get(group.name, "")
+        nodeset = settings.nodesets.get(group.nodeset)
+        for node in group.nodes:
             entries.append(node_entry(record, node))
             if reason not in _AT_REST and reason != record.message:
                 activity[node] = reason
             if record.request:
                 requests[node] = record.request.action
-    return {"nodes": entries, "activity": activity, "requests": requests}
+            if allocations := fleet.sightings.jobs.get(node):
+                jobs[node] = [each.job for each in allocations]
+            elif node in idle_since and nodeset and not (group.static or group.single_use):
+                idle_until[node] = timestamp(idle_since[node] + nodeset.idle_timeout)
+    return {
+        "nodes": entries,
+        "activity": activity,
+        "requests": requests,
+        "jobs": jobs,
+        "idle_until": idle_until,
+    }
+
+
+async def line(fleet: Fleet, problems: Mapping[str, str]) -> str:
+    """For `systemctl status`."""
+    nodes: Counter[State | None] = Counter()
+    async for record in paced(list(fleet.roster.records.values())):
+        nodes[record.state] += len(record.group.nodes)
+    parts = [
+        ", ".join(f"{nodes[state]} {state.lower()}" for state in State if nodes[state]),
+        "paused" if fleet.paused else None,
+        fleet.spending_stop,
+        *(f"{part}: {problem}" for part, problem in problems.items()),
+    ]
+    return "; ".join(filter(None, parts))[:500]

@@ -12,7 +12,20 @@ def notify(**fields: object) -> None:
         message = "".join(f"{k}={' '.join(str(v).split())}\n" for k, v in fields.items())
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
             out.setblocking(False)
-            out.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+            target = "\0" + address[1:] if address[0] == "@" else address
+            out.sendto(message.encode(errors="replace"), target)
+
+
+def watchdog_limit() -> float | None:
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    return int(microseconds) / 1e6 if microseconds.isdecimal() else None
+
+
+def journal_is_stderr() -> bool:
+    with contextlib.suppress(OSError):
+        stderr = os.fstat(2)
+        return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
+    return False
 
 
 def passed_socket() -> socket.socket | None:

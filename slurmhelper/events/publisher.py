@@ -2,23 +2,19 @@
 
 import asyncio
 import contextlib
-import logging
-import socket
-import ssl
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
 import aiomqtt
 import structlog
 
 from slurmhelper.config.monitoring import Mqtt
+from slurmhelper.events import connection
 from slurmhelper.events.envelope import StoredEvent, cloud_event, encode
 
 log = structlog.get_logger()
 
-_WINDOW = 20  # What mosquitto lets a client have in flight by default.
 _BATCH = 1000
 _MAX_BACKOFF = 5.0
 
@@ -39,9 +35,13 @@ class Backlog:
     """What is still to be said, as messages. It is separate from the connection that says it."""
 
     def __init__(
-        self, cluster: str, store_id: str, entry: Callable[[str], dict[str, Any] | None]
+        self,
+        cluster: str,
+        store_id: str,
+        entry: Callable[[str], dict[str, Any] | None],
+        topic_prefix: str = "slurmhelper",
     ) -> None:
-        self.prefix = f"slurmhelper/{cluster}"
+        self.prefix = f"{topic_prefix}/{cluster}"
         self.stale: dict[str, None] = {}  # nodes whose retained state is behind, oldest first
         self._cluster = cluster
         self._store_id = store_id
@@ -82,7 +82,7 @@ class Publisher:
         self._cluster = cluster
         self._outbox = outbox
         self._all_nodes = all_nodes
-        self._backlog = Backlog(cluster, outbox.store_id, entry)
+        self._backlog = Backlog(cluster, outbox.store_id, entry, options.topic_prefix)
         self._work = asyncio.Event()
         self._stopping = False
 
@@ -104,9 +104,10 @@ class Publisher:
                     log.info("connected to the broker", url=self._options.url)
                     await self._serve(client)
             except (aiomqtt.MqttError, OSError) as error:
+                problem = connection.explain(error, self._options)
                 if self.problem is None:
-                    log.warning("the broker is away; events are kept", error=str(error))
-                self.problem = str(error)
+                    log.warning("the broker is away; events are kept", error=problem)
+                self.problem = problem
             finally:
                 self.connected = False
             if not self._stopping:
@@ -114,23 +115,9 @@ class Publisher:
                 backoff = min(backoff * 1.5, _MAX_BACKOFF)
 
     def _client(self) -> aiomqtt.Client:
-        url = urlsplit(self._options.url)
-        secure = url.scheme == "mqtts"
-        quiet = logging.getLogger("slurmhelper.mqtt")
-        quiet.setLevel(logging.CRITICAL)  # Its errors reach us as exceptions.
-        return aiomqtt.Client(
-            url.hostname or "",
-            url.port or (8883 if secure else 1883),
-            # A fixed id makes the broker end an old connection, and send its will, before ours.
-            identifier=f"slurmhelper-{self._cluster}",
-            will=aiomqtt.Will(f"{self._backlog.prefix}/status", "offline", qos=1, retain=True),
-            tls_context=ssl.create_default_context() if secure else None,
-            keepalive=15,
-            timeout=15,
-            logger=quiet,
-            max_inflight_messages=_WINDOW,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        )
+        will = aiomqtt.Will(f"{self._backlog.prefix}/status", "offline", qos=1, retain=True)
+        # A fixed id makes the broker end an old connection, and send its will, before ours.
+        return connection.client(self._options, f"slurmhelper-{self._cluster}", will)
 
     async def _serve(self, client: aiomqtt.Client) -> None:
         tasks = [asyncio.create_task(each) for each in (self._drain(client), _until_lost(client))]
@@ -171,7 +158,7 @@ async def _send(client: aiomqtt.Client, messages: Iterable[Message]) -> None:
     window: deque[asyncio.Task[None]] = deque()
     try:
         for topic, payload, retain in messages:
-            if len(window) == _WINDOW:
+            if len(window) == connection.WINDOW:
                 await window.popleft()
             window.append(asyncio.create_task(client.publish(topic, payload, 1, retain)))
         while window:

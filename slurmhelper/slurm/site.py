@@ -23,6 +23,7 @@ class Site:
     values: dict[str, list[str]] = field(default_factory=dict)
     records: list[dict[str, str]] = field(default_factory=list)  # NodeName lines and the like
     rendered: list[Path] = field(default_factory=list)  # our own files, where they are included
+    late: set[str] = field(default_factory=set)  # keys that are set after one of those
 
     def get(self, key: str) -> str | None:
         """The value in force: the last one."""
@@ -61,6 +62,8 @@ def _read(path: Path, site: Site, ours: Path | None, depth: int) -> None:
         else:
             for key, value in pairs:
                 site.values.setdefault(key, []).append(value)
+                if site.rendered:
+                    site.late.add(key)
 
 
 def _text(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The store: group records, cluster-wide facts and events, in one SQLite file."""
+"""The store: group records, cluster-wide facts, events and usage, in one SQLite file."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from slurmhelper.cost.meter import Phase, Span, Usage
 from slurmhelper.errors import Failure
 from slurmhelper.events.envelope import Event, StoredEvent, encode
 from slurmhelper.lifecycle.record import Record
@@ -27,18 +28,24 @@ class StoreError(Failure):
 
 @dataclass
 class Changes:
-    """One transaction. A record of None removes the group."""
+    """One transaction. A record or a span of None is removed."""
 
     records: dict[str, Record | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    usage: list[Usage] = field(default_factory=list)
+    spans: dict[str, Span | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.events or self.facts)
+        return bool(self.records or self.events or self.facts or self.usage or self.spans)
 
     def then(self, later: "Changes") -> "Changes":
         return Changes(
-            self.records | later.records, self.events + later.events, self.facts | later.facts
+            self.records | later.records,
+            self.events + later.events,
+            self.facts | later.facts,
+            self.usage + later.usage,
+            self.spans | later.spans,
         )
 
 
@@ -86,6 +93,10 @@ class Store:
             rows = self._db.execute("SELECT name, value FROM facts")
             return {name: json.loads(value) for name, value in rows}
 
+    def spans(self) -> dict[str, Span]:
+        with self._explained():
+            return read_spans(self._db)
+
     def commit(self, changes: Changes) -> None:
         with self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
@@ -108,9 +119,29 @@ class Store:
             "INSERT OR REPLACE INTO facts VALUES (?, ?)",
             [(name, encode(value)) for name, value in changes.facts.items()],
         )
+        self._db.executemany(
+            "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (day, nodeset, node, phase) DO UPDATE SET "
+            "seconds = seconds + excluded.seconds, compute = compute + excluded.compute, "
+            "disks = disks + excluded.disks",
+            changes.usage,
+        )
+        spans = changes.spans.items()
+        self._db.executemany(
+            "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?)",
+            [(node, *span) for node, span in spans if span],
+        )
+        self._db.executemany(
+            "DELETE FROM spans WHERE node = ?", [(node,) for node, span in spans if not span]
+        )
 
     def events_after(self, sequence: int, limit: int) -> list[StoredEvent]:
         return self._events("WHERE sequence > ? ORDER BY sequence LIMIT ?", sequence, limit)
+
+    def events_about(self, node: str, limit: int) -> list[StoredEvent]:
+        """The latest ones, oldest first."""
+        clause = "WHERE subject = ? AND topic LIKE 'node/%' ORDER BY sequence DESC LIMIT ?"
+        return self._events(clause, node, limit)[::-1]
 
     def _events(self, clause: str, *values: object) -> list[StoredEvent]:
         query = f"SELECT sequence, type, topic, subject, time, data FROM events {clause}"
@@ -152,6 +183,11 @@ class Store:
         except (sqlite3.DatabaseError, ValidationError, ValueError) as error:
             what = str(error).splitlines()[0]
             raise StoreError(f"the store {self.path} is damaged ({what}). {_SET_ASIDE}") from None
+
+
+def read_spans(db: sqlite3.Connection) -> dict[str, Span]:
+    rows = db.execute("SELECT node, nodeset, phase, since, compute, disks FROM spans")
+    return {node: Span(nodeset, Phase(phase), *rest) for node, nodeset, phase, *rest in rows}
 
 
 def _dump(record: Record) -> str:

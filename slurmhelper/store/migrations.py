@@ -17,6 +17,24 @@ STEPS: Sequence[Sequence[str]] = (
             data TEXT NOT NULL
         )""",
         "CREATE INDEX events_by_subject ON events (subject, sequence)",
+        """CREATE TABLE spans (
+            node TEXT PRIMARY KEY,
+            nodeset TEXT NOT NULL,
+            phase TEXT NOT NULL,
+            since REAL NOT NULL,
+            compute REAL NOT NULL,
+            disks REAL NOT NULL
+        ) WITHOUT ROWID""",
+        """CREATE TABLE usage (
+            day TEXT NOT NULL,
+            nodeset TEXT NOT NULL,
+            node TEXT NOT NULL,
+            phase TEXT NOT NULL,
+            seconds REAL NOT NULL,
+            compute REAL NOT NULL,
+            disks REAL NOT NULL,
+            PRIMARY KEY (day, nodeset, node, phase)
+        ) WITHOUT ROWID""",
     ),
 )
 

@@ -1,0 +1,62 @@
+# For Prometheus's rule_files. The scrape job must be named slurmhelper.
+groups:
+  - name: slurmhelper
+    rules:
+      - alert: SlurmhelperDown
+        expr: up{job="slurmhelper"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon does not answer. No node is created, and idle ones are still billed.
+
+      - alert: SlurmhelperProblem
+        expr: slurmhelper_problem{part!="broker"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon cannot use {{ $labels.part }}. Run slurmhelper doctor.
+
+      - alert: SlurmhelperNodesFailing
+        expr: increase(slurmhelper_node_failures_total[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes of {{ $labels.nodeset }} keep failing with {{ $labels.cause }}.
+
+      - alert: SlurmhelperNodesetHeldBack
+        expr: avg_over_time(slurmhelper_embargo[30m]) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The nodeset {{ $labels.nodeset }} creates no nodes. Run slurmhelper status.
+
+      - alert: SlurmhelperDeletionStuck
+        expr: slurmhelper_oldest_deletion_seconds > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: An instance of {{ $labels.nodeset }} is not being deleted, and is still billed.
+
+      - alert: SlurmhelperEventsUndelivered
+        expr: slurmhelper_undelivered_events > 0 and ignoring (part) slurmhelper_problem{part="broker"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Events wait for the broker.
+
+      - alert: SlurmhelperPaused
+        expr: slurmhelper_paused == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon is still paused, and idle nodes are still billed.
+
+      - alert: SlurmhelperBudgetNearlySpent
+        expr: slurmhelper_budget_spent / slurmhelper_budget_limit >= 0.8 < 1
+        labels: {severity: warning}
+        annotations:
+          summary: 80% of the {{ $labels.budget }} budget is spent.
+
+      - alert: SlurmhelperBudgetSpent
+        expr: slurmhelper_budget_spent >= slurmhelper_budget_limit
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.budget }} budget is used up, so no dynamic node is created.

@@ -1,0 +1,118 @@
+"""`cost`."""
+
+import csv
+import re
+import sys
+from collections.abc import Mapping
+from datetime import date
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from slurmhelper.cli import terminal
+from slurmhelper.cli.options import Config, Daemon, Json
+from slurmhelper.cli.terminal import plain
+from slurmhelper.errors import BadInput
+
+Report = Mapping[str, Any]
+
+_HEADINGS = {
+    "busy_hours": "BUSY\nHOURS",
+    "idle_hours": "IDLE\nHOURS",
+    "busy": "BUSY",
+    "idle": "IDLE",
+    "disks": "DISKS",
+    "boot_and_teardown": "BOOT AND\nTEARDOWN",
+    "total": "TOTAL",
+    "always_on": "ALWAYS\nON",
+    "saving": "SAVING",
+}
+_COMPARISON = ("always_on", "saving")
+
+
+class By(StrEnum):
+    NODESET = "nodeset"
+    NODE = "node"
+    DAY = "day"
+
+
+def cost(
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="A date such as 2027-01-31, or a time ago such as 7d. Whole days are counted.",
+        ),
+    ] = None,
+    by: Annotated[By, typer.Option(case_sensitive=False, help="What a row is.")] = By.NODESET,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    config: Config = None,
+) -> None:
+    """Show what the nodes have cost, and the saving against leaving them all on."""
+    if as_json and as_csv:
+        raise BadInput("expected --json or --csv, not both")
+    period = _period(since) if since else {}
+    report = Daemon(config).ask("cost", by=by, **period)
+    (terminal.print_json if as_json else _print_csv if as_csv else _print_table)(report)
+    if report["unpriced"]:
+        terminal.warn(f"these nodesets have no price: {', '.join(report['unpriced'])}")
+
+
+def _period(since: str) -> dict[str, Any]:
+    from slurmhelper.config.values import parse_duration
+
+    try:
+        if re.fullmatch(r"[0-9]{4}-[0-9]{2}(-[0-9]{2})?", since):
+            return {"since": date.fromisoformat(f"{since}-01"[:10]).isoformat()}
+        if not since.isdecimal():  # 2027 and 7 are not meant as seconds.
+            return {"last": parse_duration(since)}
+    except ValueError:
+        pass
+    raise BadInput(f"--since: expected a date such as 2027-01-31, or a time such as 7d: {since!r}")
+
+
+def _columns(report: Report, keys: Mapping[str, Any]) -> list[str]:
+    return [key for key in keys if report["by"] != By.NODE or key not in _COMPARISON]
+
+
+def _print_table(report: Report) -> None:
+    by, total, currency = report["by"], report["total"], plain(report["currency"])
+    columns, table = _columns(report, _HEADINGS), terminal.table(by.upper())
+    for key in columns:
+        table.add_column(_HEADINGS[key], justify="right", overflow="fold")
+    for row in report["rows"]:
+        table.add_row(plain(row[by]), *(f"{row[key]:z,.2f}" for key in columns))
+    table.add_row("total", *(f"{total[key]:z,.2f}" for key in columns), style="bold")
+    since = f", since {report['since']} 00:00 {report['time_zone']}" if report["since"] else ""
+    print(f"In {currency}{since}.\n")
+    terminal.console().print(table)
+    hours, amount = total["boot_and_teardown_hours"], total["boot_and_teardown"]
+    print(f"\nBoot and teardown: {hours:,.2f} node-hours, {amount:,.2f} {currency}.")
+    if total["always_on"]:
+        share = total["saving"] / total["always_on"]
+        print(f"Saving against always-on: {total['saving']:z,.2f} {currency} ({share:z.0%}).")
+    for each in report["budgets"]:
+        spent = f"{each['spent']:,.2f} of {each['limit']:,.2f} {currency}"
+        print(f"The {each['budget']} budget for {each['period']}: {spent} spent.")
+
+
+def _print_csv(report: Report) -> None:
+    by, columns = report["by"], _columns(report, report["total"])
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([by, *columns, "currency"])
+    for row in report["rows"]:
+        name = row[by] if by == By.DAY else as_text(row[by])
+        figures = (f"{row[key]:.6f}" for key in columns)
+        writer.writerow([name, *figures, as_text(report["currency"])])
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe in front, where a spreadsheet would see a formula or a number."""
+    cell = plain(cell)
+    return f"'{cell}" if re.fullmatch(r"\s*[=+@-].*|[0-9][0-9eE.-]*", cell) else cell
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(cost)

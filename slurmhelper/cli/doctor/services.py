@@ -1,0 +1,125 @@
+"""Checks of the socket, the daemon, the broker and the providers."""
+
+import asyncio
+import os
+import pwd
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import aiomqtt
+
+from slurmhelper import program
+from slurmhelper.cli.doctor.files import obstacle
+from slurmhelper.cli.doctor.finding import Finding
+from slurmhelper.config.providers import LocalSettings
+from slurmhelper.config.settings import Settings
+from slurmhelper.events import connection
+from slurmhelper.providers.contract import Provider, ProviderError
+
+Health = Mapping[str, Any]
+
+_PATIENCE = 60.0
+_BROKER_FIX = "check that the broker runs, and the url, files and user name in the mqtt section"
+_FIXES = {
+    "slurm": "check `scontrol ping` as SlurmUser, and that Slurm's commands are on the unit's PATH",
+    "store": "free some space in state_dir, or give it back to the daemon's user",
+    "metrics": "choose another port in the metrics section, and restart the daemon",
+}
+
+
+def socket(settings: Settings, user: pwd.struct_passwd) -> Iterator[Finding]:
+    path = settings.socket_path
+    if not os.path.exists(path):
+        return  # The daemon's own finding says so.
+    if barrier := obstacle(path, user, os.W_OK):
+        mode = "a+rw" if barrier == path.resolve() else "a+x"
+        message = f"{user.pw_name} cannot connect to {path}, so no hook reaches the daemon"
+        yield Finding("error", "socket", message, f"chmod {mode} {barrier}")
+    elif (folder := path.parent.stat().st_mode) & 0o002 and not folder & 0o1000:
+        message = f"anyone can replace {path}"
+        yield Finding("error", "socket", message, f"chmod o-w {path.parent}")
+    else:
+        yield Finding("ok", "socket", f"{user.pw_name} can connect to {path}")
+
+
+def daemon(health: Health, user: pwd.struct_passwd | None) -> Iterator[Finding]:
+    if user and health["uid"] not in (0, user.pw_uid):
+        message = f"it runs as uid {health['uid']}, which Slurm does not obey"
+        fix = f"`systemctl edit slurmhelper`, and set User={user.pw_name}"
+        yield Finding("error", "daemon", message, fix)
+    for part, problem in health["problems"].items():
+        if part != "broker" and not part.startswith("provider "):
+            fix = _FIXES.get(part, "see `journalctl -u slurmhelper`")
+            yield Finding("error", "daemon", f"{part}: {problem}", fix)
+    if health["paused"]:
+        yield Finding("warning", "daemon", "it is paused", "slurmhelper unpause")
+    if health["deleted"]:
+        yield Finding("warning", "daemon", "the cluster is deleted", "slurmhelper cluster enable")
+    for each in health["embargoes"]:
+        message = f"{each['nodeset']} creates no nodes: {each['reason']}"
+        fix = f"remove the cause, then run `slurmhelper breaker reset {each['nodeset']}`"
+        yield Finding("warning", "daemon", message, fix)
+    for each in health["budgets"]:
+        if each["spent"] >= each["limit"]:
+            fix = f"raise cost.{each['budget']}_budget, then run `slurmhelper reload`"
+            yield Finding("warning", "daemon", f"the {each['budget']} budget is used up", fix)
+
+
+async def broker(settings: Settings, health: Health | None) -> Finding:
+    """A running daemon's word counts, since it has its own user and credentials."""
+    if not (options := settings.mqtt):
+        return Finding("ok", "broker", "none is configured, so events are only stored")
+    if health and health["broker_connected"] is None:
+        fix = "systemctl restart slurmhelper"
+        return Finding("error", "broker", "the daemon started without the mqtt section", fix)
+    problem = health["problems"].get("broker") if health else None
+    if not problem and not (health and health["broker_connected"]):
+        try:
+            async with connection.client(options, f"slurmhelper-doctor-{os.getpid()}"):
+                pass
+        except (aiomqtt.MqttError, OSError) as error:
+            problem = connection.explain(error, options)
+    if problem:
+        return Finding("error", "broker", f"{options.url}: {problem}", _BROKER_FIX)
+    return Finding("ok", "broker", f"{options.url} accepts the connection")
+
+
+async def provider(
+    opened: Provider[Any], health: Health | None, live: Mapping[str, str]
+) -> Finding:
+    name = opened.name
+    problem = health["problems"].get(f"provider {name}") if health else None
+    if isinstance(opened.options, LocalSettings) and not problem:
+        return _local(opened, health, live)
+    if not problem and not (health and health["ready"]):
+        try:
+            await asyncio.wait_for(opened.list(), _PATIENCE)
+        except ProviderError as error:
+            problem = f"{error.fault.kind}: {error.fault.message}"
+        except Exception as error:  # The contract lets a provider raise anything.
+            problem = str(error) or "it gave no answer"
+        finally:
+            await opened.close()
+    if not problem:
+        return Finding("ok", "provider", f"{name} lists its instances")
+    fix = f"check providers.{name}, and that the daemon's user can reach it"
+    if problem.startswith("credentials"):
+        fix = f"renew the credentials of providers.{name}, and let the daemon's user read them"
+    return Finding("error", "provider", f"{name}: {problem}", fix)
+
+
+def _local(opened: Provider[Any], health: Health | None, live: Mapping[str, str]) -> Finding:
+    """It is not asked for a listing: that moves its instances on, which is the daemon's work."""
+    name, slurmd_user = opened.name, live.get("SlurmdUser", "")
+    if not any(each.provider == name for each in opened.settings.nodesets.values()):
+        return Finding("ok", "provider", f"{name} is used by no nodeset")
+    if not program.find("slurmd"):
+        return Finding("error", "provider", f"{name} needs slurmd here", "install slurmd")
+    if health and slurmd_user and not slurmd_user.endswith(f"({health['uid']})"):
+        return Finding(
+            "error",
+            "provider",
+            f"{name} starts slurmd as the daemon's user, and SlurmdUser is {slurmd_user}",
+            "use another type of provider here, and try this one in `slurmhelper lab up`",
+        )
+    return Finding("ok", "provider", f"{name} starts slurmd on this machine")

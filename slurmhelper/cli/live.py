@@ -1,0 +1,79 @@
+"""`status --watch`."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from slurmhelper.cli import history, overview, terminal
+from slurmhelper.cli.options import Daemon
+from slurmhelper.daemon.client import Unreachable
+
+_INTERVAL = 1.0
+_RECENT = 100
+
+
+def ticks() -> Iterator[None]:
+    """Every second, or less often where the asking takes long."""
+    while True:
+        began = time.monotonic()
+        yield
+        took = time.monotonic() - began
+        time.sleep(max(_INTERVAL - took, 3 * took))
+
+
+def watch(daemon: Daemon, only: set[str] | None) -> None:
+    console = terminal.console()
+    first = _frame(daemon, only, console)  # With no daemon at the start, this ends the command.
+    if not console.is_terminal or console.is_dumb_terminal:
+        for _ in ticks():
+            console.print(_frame_or_excuse(daemon, only, console), "")
+    with Live(first, console=console, screen=True, auto_refresh=False) as live:
+        for _ in ticks():
+            live.update(_frame_or_excuse(daemon, only, console), refresh=True)
+
+
+def _frame_or_excuse(daemon: Daemon, only: set[str] | None, console: Console) -> RenderableType:
+    try:
+        return _frame(daemon, only, console)
+    except Unreachable as error:
+        return Text(f"{error}; trying again", "red")
+
+
+def _frame(daemon: Daemon, only: set[str] | None, console: Console) -> RenderableType:
+    status = daemon.status(only)
+    active = {entry["node"] for entry in status["nodes"] if entry["state"] == "ACTIVE"}
+    npus = [each for each in daemon.ask("npus")["npus"] if each["node"] in active]
+    events = daemon.ask("events", last=_RECENT)["events"]
+    events = [each for each in events if only is None or each["subject"] in only]
+    return Group(*_parts(status, npus, events, console))
+
+
+def _parts(
+    status: overview.Status,
+    npus: Sequence[Mapping[str, Any]],
+    events: Sequence[Mapping[str, Any]],
+    console: Console,
+) -> Iterator[RenderableType]:
+    now, nodesets = time.time(), overview.nodesets(status)
+    top = [overview.headline(status), *(Text(each, "red") for each in overview.notices(status))]
+    for line in top:
+        line.no_wrap, line.overflow = True, "ellipsis"
+    yield from top
+    yield from ("", nodesets)
+    # Each table takes a blank line and a heading besides its rows.
+    room = console.height - len(top) - nodesets.row_count - 2 - (6 if npus else 4)
+    npus = npus[: max(room // 4, 1)]
+    room -= len(npus)
+    shown, left_out = overview.fit(overview.rows(status, now), max(room - room // 4, 2))
+    yield from ("", overview.nodes(shown, now, wrap=False))
+    if left_out:
+        yield Text(f"and {left_out:,} more", "dim")
+    if npus:
+        yield from ("", overview.rings(npus, ascii_only=console.options.ascii_only))
+    room -= len(shown) + bool(left_out)
+    if events and room > 0:
+        yield from ("", history.recent(events, room))

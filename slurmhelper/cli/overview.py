@@ -1,0 +1,171 @@
+"""Drawing the daemon's status: nodesets, nodes, rings and notices."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from slurmhelper import hostlist
+from slurmhelper.cli import terminal
+from slurmhelper.cli.terminal import STATE_STYLES, count, plain
+
+Status = Mapping[str, Any]
+
+_ALWAYS_SHOWN = ("UNPROVISIONED", "CREATING", "ACTIVE")
+# When not every row fits, these are the ones to keep, in this order.
+_URGENCY = ("FAILED", "REPAIRING", "SUSPENDING", "DELETING", "CREATING", "SUSPENDED", "ACTIVE")
+_JOB_STYLES = ("green", "cyan", "yellow", "magenta", "blue")
+_LONGEST_HOSTLIST = 32
+
+
+@dataclass
+class Row:
+    nodes: list[str]
+    nodeset: str
+    state: str
+    since: str
+    kind: str  # Rows of one kind can be folded into one.
+    detail: str
+
+
+def headline(status: Status) -> Text:
+    parts = [count(len(status["nodes"]), "node"), f"Slurm {status['slurm']['version']}"]
+    if status["broker_connected"]:
+        parts.append("broker connected")
+    parts += [
+        f"{each['spent']:,.2f} of {each['limit']:,.2f} {each['currency']} {each['budget']}"
+        for each in status["budgets"]
+    ]
+    return Text.assemble((status["cluster"], "bold"), ": ", ", ".join(parts))
+
+
+def notices(status: Status) -> Iterator[str]:
+    if status["paused"]:
+        yield "paused: nothing is changed until `slurmhelper unpause`"
+    if status["deleted"]:
+        yield "deleted: no node is created until `slurmhelper cluster enable`"
+    for part, problem in status["problems"].items():
+        kept = f" ({count(status['undelivered'], 'event')} kept)" if part == "broker" else ""
+        yield f"{part}: {plain(problem)}{kept}"
+    for each in status["embargoes"]:
+        until = f" until {terminal.clock(each['until'])}" if each["until"] else ""
+        yield f"{each['nodeset']} creates no nodes{until}: {plain(each['reason'])}"
+    for each in status["budgets"]:
+        if each["spent"] >= each["limit"]:
+            yield f"the {each['budget']} budget is used up: no dynamic node is created"
+
+
+def nodesets(status: Status) -> Table:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in status["nodes"]:
+        counts[entry["nodeset"]][entry["state"]] += 1
+        counts[entry["nodeset"]]["BUSY"] += (
+            entry["state"] == "ACTIVE" and entry["node"] in status["jobs"]
+        )
+    states = [s for s in STATE_STYLES if s in _ALWAYS_SHOWN or any(c[s] for c in counts.values())]
+    states.insert(states.index("ACTIVE") + 1, "BUSY")
+    table = terminal.table("NODESET")
+    for state in states:
+        table.add_column("(busy)" if state == "BUSY" else state, justify="right")
+    for name, tally in counts.items():
+        cells = (
+            Text(f"{tally[s]:,}", STATE_STYLES.get(s, "")) if tally[s] else Text("-", "dim")
+            for s in states
+        )
+        table.add_row(plain(name), *cells)
+    return table
+
+
+def rows(status: Status, now: float) -> list[Row]:
+    return [
+        Row([e["node"]], e["nodeset"], e["state"], e["since"], *_detail(status, e, now))
+        for e in status["nodes"]
+    ]
+
+
+def _detail(status: Status, entry: Mapping[str, Any], now: float) -> tuple[str, str]:
+    node, state = entry["node"], entry["state"]
+    if activity := status["activity"].get(node):
+        why = f"{entry['state_message']}; " if state in ("FAILED", "CREATING") else ""
+        return "", why + activity
+    if state == "UNPROVISIONED":
+        return "waiting", "waiting for a job"
+    if state != "ACTIVE":
+        return "", entry["state_message"]
+    if jobs := status["jobs"].get(node):
+        listed = ", ".join(map(str, jobs[:5])) + (f" and {len(jobs) - 5} more" if jobs[5:] else "")
+        return "busy", f"job{'s' if jobs[1:] else ''} {listed}"
+    if until := status["idle_until"].get(node):
+        left = _seconds(until) - now
+        return "idle", f"idle, deleted {f'in {terminal.span(left)}' if left >= 1 else 'shortly'}"
+    return "idle", "idle"
+
+
+def fit(each: Sequence[Row], room: int) -> tuple[list[Row], int]:
+    """At most `room` rows, folded only as far as need be, and how many nodes are left out."""
+    folded = _fold(each, exact=True)
+    if len(folded) > room:
+        folded = _fold(each, exact=False)
+    if len(folded) <= room:
+        return folded, 0
+    order = {state: rank for rank, state in enumerate(_URGENCY)}
+    folded.sort(key=lambda row: order.get(row.state, len(order)))
+    kept = max(room - 1, 0)
+    return folded[:kept], sum(len(row.nodes) for row in folded[kept:])
+
+
+def _fold(each: Sequence[Row], *, exact: bool) -> list[Row]:
+    alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in each:
+        alike[row.nodeset, row.state, row.kind, row.detail if exact else ""].append(row)
+    folded = []
+    for (nodeset, state, kind, _), same in alike.items():
+        detail = same[0].detail
+        if any(row.detail != detail for row in same):
+            detail = kind or f"{same[0].nodes[0]}: {detail}"
+        nodes = [node for row in same for node in row.nodes]
+        folded.append(Row(nodes, nodeset, state, max(row.since for row in same), kind, detail))
+    return folded
+
+
+def nodes(shown: Sequence[Row], now: float, *, wrap: bool) -> Table:
+    table = terminal.table("NODES", "STATE", "FOR", "DETAIL")
+    for row in shown:
+        names = plain(hostlist.fold(row.nodes))
+        if len(names) > _LONGEST_HOSTLIST and row.nodes[1:]:
+            names = f"{plain(row.nodes[0])} and {len(row.nodes) - 1:,} more"
+        table.add_row(
+            names,
+            Text(row.state, STATE_STYLES[row.state]),
+            terminal.span(now - _seconds(row.since)),
+            plain(row.detail),
+        )
+    return terminal.stretch_last(table, wrap=wrap)
+
+
+def rings(npu_nodes: Sequence[Mapping[str, Any]], *, ascii_only: bool) -> Table:
+    used, free, faulty = "#.x" if ascii_only else "●○×"  # noqa: RUF001
+    table = terminal.table("NODE", "RINGS", "JOBS")
+    for node in npu_nodes:
+        on_it = [device["job"] for ring in node["rings"] for device in ring if device["job"]]
+        styles = {j: _JOB_STYLES[i % len(_JOB_STYLES)] for i, j in enumerate(dict.fromkeys(on_it))}
+        drawn = Text()
+        for ring in node["rings"]:
+            marks = (
+                Text(used, styles[device["job"]])
+                if device["job"]
+                else Text(*((faulty, "red") if device["faulty"] else (free, "dim")))
+                for device in ring
+            )
+            drawn += Text.assemble("[", Text(" ").join(marks), "] ")
+        drawn.rstrip()
+        table.add_row(node["node"], drawn, Text(" ").join(Text(str(j), styles[j]) for j in styles))
+    return terminal.stretch_last(table, wrap=False)
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()

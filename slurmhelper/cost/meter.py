@@ -1,0 +1,128 @@
+"""The charging rules, and a meter that turns the nodes' time into usage by day.
+
+Each node with an instance has an open span. A span becomes usage when it ends, at the price that
+it began with. Open spans are stored too, because instances cost money while the daemon is down.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta, tzinfo
+from enum import StrEnum
+from typing import NamedTuple
+
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import State
+
+HOUR = 3600
+
+
+class Phase(StrEnum):
+    BUSY = "busy"
+    IDLE = "idle"
+    OVERHEAD = "boot_and_teardown"
+    STOPPED = "stopped"
+    ALWAYS_ON = "always_on"  # Not a charge: what a whole nodeset would cost if it never went down.
+
+
+class Span(NamedTuple):
+    nodeset: str
+    phase: Phase
+    since: float
+    compute: float  # for an hour
+    disks: float
+
+    @property
+    def hourly(self) -> float:
+        if self.phase is Phase.ALWAYS_ON:
+            return 0
+        return self.disks + (0 if self.phase is Phase.STOPPED else self.compute)
+
+
+class Usage(NamedTuple):
+    day: str
+    nodeset: str
+    node: str
+    phase: Phase
+    seconds: float
+    compute: float
+    disks: float
+
+
+def phase_of(record: Record, busy: bool) -> Phase | None:
+    if not record.hosts or record.state in (None, State.UNPROVISIONED):
+        return None
+    if record.state is State.ACTIVE and not record.teardown:
+        return Phase.BUSY if busy else Phase.IDLE
+    if record.state in (State.SUSPENDED, State.REPAIRING) and record.waking_since is None:
+        return Phase.STOPPED
+    return Phase.OVERHEAD
+
+
+def day_of(moment: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(moment, zone).date().isoformat()
+
+
+def by_day(start: float, end: float, zone: tzinfo) -> Iterator[tuple[str, float]]:
+    while start < end:
+        day = datetime.fromtimestamp(start, zone).date()
+        midnight = datetime.combine(day + timedelta(1), datetime.min.time(), zone).timestamp()
+        # A clock that is put back across midnight repeats the end of the day.
+        stop = min(end, max(midnight, start + 1))
+        yield day.isoformat(), stop - start
+        start = stop
+
+
+def usage_of(node: str, span: Span, end: float, zone: tzinfo) -> Iterator[Usage]:
+    compute = 0 if span.phase is Phase.STOPPED else span.compute
+    for day, seconds in by_day(span.since, end, zone):
+        hours = seconds / HOUR
+        yield Usage(
+            day, span.nodeset, node, span.phase, seconds, compute * hours, span.disks * hours
+        )
+
+
+class Meter:
+    def __init__(self, spans: Mapping[str, Span], zone: tzinfo, now: float) -> None:
+        self.spans = dict(spans)
+        self.zone = zone
+        # Running totals, so that checking a budget does not grow with the number of nodes.
+        self.spent_on: dict[str, float] = defaultdict(float)  # by day
+        self.spent_by: dict[str, float] = defaultdict(float)  # by nodeset, since this meter began
+        self._running = Counter((span.nodeset, span.hourly) for span in spans.values())
+        self._counted_to = now
+        self._usage: list[Usage] = []
+        self._changed: dict[str, Span | None] = {}
+
+    def begin(self, node: str, span: Span) -> None:
+        if before := self.spans.get(node):
+            span = span._replace(since=max(span.since, before.since))  # The clock can step back.
+        self.end(node, span.since)
+        self.spans[node] = self._changed[node] = span
+        self._running[span.nodeset, span.hourly] += 1
+
+    def end(self, node: str, at: float) -> None:
+        self.advance(at)
+        if span := self.spans.pop(node, None):
+            self._usage += usage_of(node, span, at, self.zone)
+            self._changed[node] = None
+            self._running[span.nodeset, span.hourly] -= 1
+
+    def hourly(self) -> dict[str, float]:
+        """What each nodeset costs now."""
+        rates: dict[str, float] = defaultdict(float)
+        for (nodeset, hourly), count in self._running.items():
+            rates[nodeset] += hourly * count
+        return dict(rates)
+
+    def advance(self, now: float) -> None:
+        for day, seconds in by_day(self._counted_to, now, self.zone):
+            for nodeset, hourly in self.hourly().items():
+                self.spent_on[day] += hourly * seconds / HOUR
+                self.spent_by[nodeset] += hourly * seconds / HOUR
+        self._counted_to = max(now, self._counted_to)
+
+    def take_changes(self) -> tuple[list[Usage], dict[str, Span | None]]:
+        """What must be stored, in one transaction."""
+        changes = self._usage, self._changed
+        self._usage, self._changed = [], {}
+        return changes

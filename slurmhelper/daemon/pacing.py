@@ -1,0 +1,18 @@
+"""Going through many items without holding up the event loop."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+_LONGEST_STALL = 0.005
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    break_at = time.monotonic() + _LONGEST_STALL
+    for item in items:
+        yield item
+        if time.monotonic() > break_at:
+            await asyncio.sleep(0)
+            break_at = time.monotonic() + _LONGEST_STALL

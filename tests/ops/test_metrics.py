@@ -1,0 +1,130 @@
+"""Prometheus's own tools judge the metrics and the alert rules."""
+
+import re
+import socket
+import subprocess
+import urllib.request
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from slurmhelper.lab.cluster import Part
+from tests.harness.cluster import CPU, dynamic, static
+from tests.harness.waiting import until
+from tests.ops.programs import CONF, listens, program
+
+RULES = CONF / "prometheus-alerts.yaml"
+
+
+def scrape(port):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{port}/metrics", timeout=60) as reply:
+        return reply.read().decode()
+
+
+def value(port, name, **labels):
+    samples = (s for f in text_string_to_metric_families(scrape(port)) for s in f.samples)
+    found = (s.value for s in samples if (s.name, s.labels) == (f"slurmhelper_{name}", labels))
+    return next(found, None)
+
+
+def test_the_metrics_follow_the_cluster_and_hold_all_that_the_rules_use(lab):
+    priced = dynamic(CPU, 2, price={"compute": 3, "disks": 0.5})
+    keys = {"cost": {"monthly_budget": 1000}}
+    cluster = lab(cpu=priced, bad=dynamic(CPU), keys=keys, daemon=False, boot_time=1)
+    port = cluster.layout.spare_ports[0]
+    cluster.edit(lambda content: content.update(metrics={"port": port}))
+    with socket.create_server(("127.0.0.1", port)):
+        cluster.lab.start(Part.DAEMON)
+        said = until(lambda: cluster.ask("health")["problems"].get("metrics"), "a complaint")
+        assert "Address already in use" in said
+    until(lambda: not cluster.ask("health")["problems"], "the port to be taken up")
+    daemon = next(p for p in cluster.processes() if p.pid == cluster.lab.pid(Part.DAEMON))
+    listening = [c.laddr for c in daemon.net_connections() if c.status == "LISTEN"]
+    assert listening == [("127.0.0.1", port)]
+    assert value(port, "node_failures_total", nodeset="bad", cause="no_capacity") == 0
+
+    cluster.inject("stockout", "bad-0")
+    cluster.sbatch("-p", "bad")
+    cluster.sbatch("-p", "cpu", hold=True).runs()
+    cluster.moved("cpu-0", "ACTIVE")
+    cluster.event("cluster.cooldown")
+    assert value(port, "nodes", nodeset="cpu", state="ACTIVE") == 1
+    assert value(port, "nodes", nodeset="cpu", state="UNPROVISIONED") == 1
+    assert value(port, "boot_seconds_count", nodeset="cpu") == 1
+    assert value(port, "boot_seconds_sum", nodeset="cpu") >= 1
+    assert value(port, "node_failures_total", nodeset="bad", cause="no_capacity") == 1
+    assert value(port, "embargo", nodeset="bad") == 1
+    until(lambda: value(port, "cost_total", nodeset="cpu") > 0, "the cost to rise")
+    assert value(port, "cost_per_hour", nodeset="cpu") == 3.5
+
+    cluster.lab.kill(Part.BROKER)
+    until(lambda: value(port, "problem", part="broker") == 1, "the broker to be missed")
+    cluster.cli("pause")
+    assert value(port, "undelivered_events") >= 1
+    assert value(port, "paused") == 1
+
+    text = scrape(port)
+    subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, check=True)
+    served = set(re.findall(r"(?m)^slurmhelper_\w+", text))
+    assert set(re.findall(r"slurmhelper_\w+", RULES.read_text())) <= served
+
+
+# Each alert with a series that raises it and one that must not, sampled every minute for 70.
+BROKER_AWAY = {'slurmhelper_problem{part="broker"}': "1x70"}
+LIMIT = {'slurmhelper_budget_limit{budget="daily"}': "100x70"}
+SPENT = 'slurmhelper_budget_spent{budget="daily"}'
+FAILURES = 'slurmhelper_node_failures_total{nodeset="a",cause="quota"}'
+CASES = {
+    "Down": ('up{job="slurmhelper"}', "0x70", "1x68 0 0", {}),
+    "Problem": ('slurmhelper_problem{part="slurm"}', "1x70", "0x67 1x2", {}),
+    "NodesFailing": (FAILURES, "0x59 5x10", "0 9x58 10x10", {}),
+    "NodesetHeldBack": ('slurmhelper_embargo{nodeset="a"}', "1x70", "0x64 1x5", {}),
+    "DeletionStuck": ('slurmhelper_oldest_deletion_seconds{nodeset="a"}', "0+60x70", "90x70", {}),
+    "EventsUndelivered": ("slurmhelper_undelivered_events", "4x70", "0x70", BROKER_AWAY),
+    "Paused": ("slurmhelper_paused", "1x70", "0x39 1x30", {}),
+    "BudgetNearlySpent": (SPENT, "80x70", "79x70", LIMIT),
+    "BudgetSpent": (SPENT, "100x70", "10x70", LIMIT),
+}
+
+
+def test_every_alert_has_a_case():
+    rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
+    assert [rule["alert"] for rule in rules] == [f"Slurmhelper{name}" for name in CASES]
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_an_alert_fires_when_it_should_and_only_then(alert, tmp_path):
+    series, bad, good, others = CASES[alert]
+
+    def case(values, firing):
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        expected = [{"labels": f'{{alertname="Slurmhelper{alert}"}}', "value": 1}] * firing
+        inputs = ({series: values} | others).items()
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": each} for name, each in inputs],
+            "promql_expr_test": [{"expr": query, "eval_time": "70m", "exp_samples": expected}],
+        }
+
+    content = {"rule_files": [str(RULES)], "tests": [case(bad, True), case(good, False)]}
+    (path := tmp_path / "test.yaml").write_text(yaml.safe_dump(content))
+    subprocess.run([program("promtool"), "test", "rules", path], check=True)
+
+
+def test_prometheus_mqtt_exporter_turns_our_messages_into_metrics(lab, background):
+    cluster = lab(cpu=static(CPU) | dynamic(CPU))
+    port, content = cluster.layout.spare_ports[0], (CONF / "mqtt-exporter.yaml").read_text()
+    config = cluster.folder / "exporter.yaml"
+    config.write_text(content.replace("localhost:1883", f"127.0.0.1:{cluster.layout.mqtt_port}"))
+    address = ("-listen-address", "127.0.0.1", "-listen-port", port)
+    background(program("prometheus-mqtt-exporter"), "-config", config, *address)
+    until(lambda: listens(port), "the exporter")
+
+    def state(node):
+        return value(port, "node_state", sensor=node, topic=f"slurmhelper/test/state/{node}")
+
+    until(lambda: (state("cpu-0"), state("cpu-1")) == (2, 0), "ACTIVE and UNPROVISIONED")
+    cluster.cli("node", "stop", "cpu-0")
+    until(lambda: state("cpu-0") == 4, "SUSPENDED")
