@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 _JOBS_PER_ROUND = 64
 _RETRY = 5.0
+_PASSED_ON = ("PATH", "LD_", "NSS_WRAPPER_", "SLURM_CONF")
 _PLACEHOLDER_PATIENCE = 60.0
 
 
@@ -86,12 +87,15 @@ class Helm:
         for node, since in self._awaited_since.items():
             if now > since + _PLACEHOLDER_PATIENCE:
                 self._give_up(node, "its placeholder job does not start")
+        # A job's environment is stored and sent to its node, and ours may hold secrets.
+        kept = [f"{k}={v}" for k, v in self._slurm.environment.items() if k.startswith(_PASSED_ON)]
         for each in guarding.submit:
             try:
                 await self._run(
+                    *("env", "-i", *kept),
                     *("sbatch", f"--job-name={PLACEHOLDER}", f"--partition={each.partition}"),
                     *(f"--nodelist={each.node}", f"--gres={Gres(each.npus, each.ring, ())}"),
-                    *("--mem=1M", "--priority=TOP", "--no-requeue", "--export=NIL", "--chdir=/"),
+                    *("--mem=1M", "--priority=TOP", "--no-requeue", "--chdir=/"),
                     *("--output=/dev/null", "--wrap=exec /bin/sleep infinity"),
                 )
             except SlurmError as error:

@@ -5,6 +5,7 @@ import shlex
 import sys
 from importlib.resources import files
 
+from slurmhelper import hostlist, program
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.slurm.capabilities import Capabilities
@@ -19,9 +20,12 @@ def interpreter() -> str:
     raise Failure("the hooks need a Python whose path has no spaces, such as /usr/bin/python3")
 
 
+def _source(module: str) -> str:
+    return files("slurmhelper.hooks").joinpath(f"{module}.py").read_text()
+
+
 def _python(module: str, call: str) -> str:
-    source = files("slurmhelper.hooks").joinpath(f"{module}.py").read_text()
-    return f"#!{interpreter()} -IS\n{HEADER}\n{source}\n\n{call}\n"
+    return f"#!{interpreter()} -IS\n{HEADER}\n{_source(module)}\n\n{call}\n"
 
 
 def launchers(settings: Settings, slurm: Capabilities, site: Site) -> dict[str, str]:
@@ -37,7 +41,7 @@ def launchers(settings: Settings, slurm: Capabilities, site: Site) -> dict[str, 
             for hook in ("resume", "suspend", "resume-fail")
         },
         "prolog": _python("notify", f"prolog({socket!a}, {stems!a}, {patience!a}, {theirs!a})"),
-        "task-prolog": _task_prolog(_theirs(site, "TaskProlog", "task-prolog")),
+        "task-prolog": _task_prolog(settings, _theirs(site, "TaskProlog", "task-prolog")),
     }
 
 
@@ -51,5 +55,22 @@ def _theirs(site: Site, key: str, hook: str) -> str | None:
     return None if path is None or path.endswith(f"/hooks/{hook}") else path
 
 
-def _task_prolog(theirs: str | None) -> str:
-    return f"#!/bin/sh\n{HEADER}\n" + (f"exec {shlex.quote(theirs)}\n" if theirs else "")
+def _task_prolog(settings: Settings, theirs: str | None) -> str:
+    """Every task in the cluster runs this, so Python starts only on NPU nodes."""
+    nodesets = settings.npu_nodesets.items()
+    npus = {each.node_names(name): each.npu.layout for name, each in nodesets if each.npu}
+    lines = ["#!/bin/sh", HEADER]
+    if npus:
+        layouts = {hostlist.fold(nodes): list(layout.devices) for nodes, layout in npus.items()}
+        stems = sorted({_stem(node) for nodes in npus for node in nodes})
+        scontrol = program.find("scontrol")
+        lines += [
+            f"case $SLURMD_NODENAME in {'|'.join(f'{stem}*' for stem in stems)})",
+            f"{shlex.quote(interpreter())} -IS - <<'END_OF_PYTHON'",
+            _source("devices"),
+            f"task_prolog({str(scontrol.parent) if scontrol else '/usr/bin'!a}, {layouts!a})",
+            "END_OF_PYTHON",
+            "esac",
+        ]
+    # The site's comes last, so that its variables win.
+    return "\n".join([*lines, f"exec {shlex.quote(theirs)}" if theirs else "exit 0", ""])

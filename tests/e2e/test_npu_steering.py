@@ -1,0 +1,272 @@
+import json
+import os
+import signal
+
+from slurmhelper.lab.cluster import Part
+from tests.harness import npus
+from tests.harness.cluster import CPU, NPU, dynamic, static
+from tests.harness.npus import SAY_DEVICES, in_one_ring, let_through, place, shown, submit
+from tests.harness.waiting import until
+
+
+def ranked(cluster, count):
+    rows = json.loads(cluster.cli("rank", "--npus", count, "--json").stdout)
+    return [(row["node"], row["devices"]) for row in rows]
+
+
+def finish(cluster, *jobs):
+    for job in jobs:
+        job.release()
+    until(lambda: not cluster.run("squeue", "-h", "-t", "R,CG,CF").stdout, "the jobs to end")
+
+
+def only_the_first_is_left(cluster):
+    until(lambda: cluster.run("squeue", "-h", "-o", "%A").stdout == "1\n", "later jobs to end")
+
+
+def test_each_plain_job_runs_where_rank_said_and_is_reported(lab):
+    cluster = npus.start(lab, cpu=dynamic(CPU), npu=dynamic(NPU, 3))
+    expected = [
+        (1, "npu-0", [0]),
+        (2, "npu-0", [4, 5]),
+        (4, "npu-1", [0, 1, 2, 3]),
+        (2, "npu-0", [6, 7]),
+        (1, "npu-0", [1]),
+    ]
+    for count, node, devices in expected:
+        assert ranked(cluster, count)[0] == (node, devices)
+        job = submit(cluster, count)
+        assert place(job) == (node, devices)
+        data = cluster.event("job.placed", str(job.id))["data"]
+        assert data["nodes"] == [{"node": node, "devices": devices}]
+        assert (data["policy"], data["as_planned"]) == ("ascend", True)
+    assert cluster.state("npu-2") == "UNPROVISIONED"
+    first_ring = cluster.ask("npus")["npus"][0]["rings"][0]
+    assert [each["job"] for each in first_ring] == [1, 5, None, None]
+
+    said = json.loads(cluster.cli("explain", job.id, "--json").stdout)
+    assert (said["policy"], said["decided_by"]) == ("ascend", "ring affinity")
+    losers = {each["node"]: each["reason"] for each in said["candidates"] if not each["chosen"]}
+    assert losers["npu-1"].startswith("its ring's free count is a worse fit")
+    assert losers["npu-2"].startswith("it must be created")
+    assert "Decided by: ring affinity" in cluster.cli("explain", job.id).stdout
+    assert cluster.cli("explain", 999, check=False).returncode == 1
+    assert cluster.cli("explain", "x", check=False).returncode == 2
+    assert cluster.cli("rank", "--npus", 5, check=False).returncode == 2
+
+
+def test_bursts_fill_one_node_and_a_cold_cluster_creates_only_that(lab):
+    cluster = npus.start(lab, npu=dynamic(NPU, 3))
+    for sizes in ([1, 2, 4, 1], [3, 4, 1], [1, 4, 3], [1, 2, 1, 4]):
+        # Released at once, so that they come together on a loaded machine too.
+        jobs = [submit(cluster, size, "--hold") for size in sizes]
+        cluster.run("scontrol", "release", ",".join(str(job.id) for job in jobs))
+        places = [place(job) for job in jobs]
+        assert {node for node, _ in places} == {"npu-0"}
+        assert all(in_one_ring(devices) for _, devices in places)
+        assert sorted(d for _, devices in places for d in devices) == list(range(8))
+        finish(cluster, *jobs)
+    assert not cluster.events("node.transition", "npu-1")
+
+
+def test_srun_salloc_and_every_node_of_a_wide_job_see_their_own_devices(lab):
+    cluster = npus.start(lab)
+    say = ("sh", "-c", SAY_DEVICES)
+    assert place(submit(cluster, 2, "-w", "npu-1")) == ("npu-1", [0, 1])
+    said = cluster.run("srun", "--gres=npu:2", *say).stdout
+    assert npus.sightings(said) == [("npu-1", [2, 3])]
+    only_the_first_is_left(cluster)
+    said = cluster.run("salloc", "--gres=npu:4", "srun", *say).stdout
+    assert npus.sightings(said) == [("npu-1", [4, 5, 6, 7])]
+    only_the_first_is_left(cluster)
+    wide = cluster.sbatch("-N2", "--gres=npu:2", script=f"srun sh -c '{SAY_DEVICES}'").runs()
+    assert sorted(npus.sightings(wide.output)) == [("npu-0", [0, 1]), ("npu-1", [2, 3])]
+    assert shown(wide, "Prefer") in ("", "(null)")
+    only_the_first_is_left(cluster)
+    assert place(submit(cluster, 2, "--exclusive", hold=False)) == ("npu-0", [0, 1])
+    assert place(submit(cluster, 8, hold=False)) == ("npu-0", list(range(8)))
+    assert npus.sightings(cluster.run("srun", *say).stdout)[0][1] == []
+
+
+def test_a_job_goes_only_where_its_options_and_its_cpus_and_memory_allow(lab):
+    shared = {"partitions": ["both"]}
+    cluster = npus.start(
+        lab, slurm_conf="Licenses=matlab:2", npu=static(NPU, 3, **shared), b=static(NPU, **shared)
+    )
+    cluster.reaches("npu-[0-2],b-0", "ACTIVE")
+    assert place(submit(cluster, 2, "-w", "npu-2", "-c", 12, "--mem=3G")) == ("npu-2", [0, 1])
+    cases = [
+        ([], "npu-2"),
+        (["-c", 8, "--mem=100M"], "npu-0"),
+        (["--mem=2G"], "npu-0"),
+        (["-x", "npu-[0,2]"], "npu-1"),
+        (["-C", "at_npu-1"], "npu-1"),
+        (["-C", "at_npu-0|at_npu-2"], "npu-2"),
+        (["--prefer=at_npu-1"], "npu-1"),
+        (["-p", "b"], "b-0"),
+        (["-p", "b,npu"], "npu-2"),
+        (["-p", "both"], "npu-2"),
+        (["-L", "matlab:2"], "npu-2"),
+    ]
+    for options, node in cases:
+        job = submit(cluster, 2, *options, hold=False)
+        assert place(job)[0] == node, options
+        assert cluster.event("job.placed", str(job.id))["data"]["as_planned"], options
+        only_the_first_is_left(cluster)
+    assert shown(job, "Licenses") == "matlab:2"
+    assert place(submit(cluster, "hccs1:2", hold=False)) == ("npu-2", [4, 5])
+
+    user = cluster.run("id", "-un").stdout.strip()
+    for name, node in (("mine", "npu-1"), ("theirs", "npu-2")):
+        keys = (f"ReservationName={name}", f"Nodes={node}", f"Users={user}", "Flags=IGNORE_JOBS")
+        cluster.run("scontrol", "create", "reservation", *keys, "StartTime=now", "Duration=60")
+    for options, node in ((["--reservation=mine"], "npu-1"), ([], "npu-0")):
+        job = submit(cluster, 2, *options)
+        assert place(job)[0] == node
+        assert cluster.event("job.placed", str(job.id))["data"]["as_planned"]
+
+
+def test_held_dependent_and_requeued_jobs_are_placed_when_their_time_comes(lab):
+    cluster = npus.start(lab)
+    first = submit(cluster, 1, "-w", "npu-0")
+    held = submit(cluster, 2, "--hold")
+    dependent = submit(cluster, 1, f"--dependency=afterok:{first.id}")
+    assert place(submit(cluster, 2, "-w", "npu-1")) == ("npu-1", [0, 1])
+    assert all("npugate" in shown(job, "Licenses") for job in (held, dependent))
+    assert "it is held" in cluster.cli("explain", held.id).stdout
+    cluster.run("scontrol", "release", held.id)
+    assert place(held) == ("npu-1", [2, 3])
+    first.finish()
+    assert place(dependent) == ("npu-1", [4])
+
+    cluster.run("scontrol", "requeuehold", held.id)
+    until(lambda: "npugate" in shown(held, "Licenses"), "the requeued job to be gated again")
+    assert place(submit(cluster, 2)) == ("npu-1", [2, 3])
+    assert place(submit(cluster, 2, "-x", "npu-0")) == ("npu-1", [5, 6])
+    cluster.run("scontrol", "update", f"JobId={held.id}", "StartTime=now")
+    cluster.run("scontrol", "release", held.id)
+    assert place(held, times=2) == ("npu-0", [0, 1])
+    cluster.event("job.placed", str(held.id), nth=2)
+
+
+def test_a_large_array_is_steered_task_by_task_and_stays_one_record(lab):
+    cluster = npus.start(lab, slurm_conf="MaxArraySize=10001\nMaxJobCount=20000")
+    array = submit(cluster, 2, "--array=1-10000", "--output=task-%a.out")
+
+    def seen():
+        text = "".join(path.read_text() for path in cluster.folder.glob("task-*.out"))
+        return npus.sightings(text)
+
+    until(lambda: len(seen()) == 8, "eight tasks to run")
+    pairs = [[first, first + 1] for first in range(0, 8, 2)]
+    assert sorted(seen()) == [(node, pair) for node in ("npu-0", "npu-1") for pair in pairs]
+    npus.rounds_pass(cluster)
+    assert cluster.run("scontrol", "-o", "show", "job").stdout.count("ArrayJobId=") < 30
+    array.release()
+    until(lambda: len(seen()) > 30, "more tasks than were let through at first")
+    cluster.run("scancel", array.id)
+    assert all(len(devices) == 2 and in_one_ring(devices) for _, devices in seen())
+
+    throttled = submit(cluster, 4, "--array=0-2%1", "--output=few-%a.out", hold=False)
+    for task in range(3):
+        path = cluster.folder / f"few-{task}.out"
+        until(lambda path=path: path.exists() and "started" in path.read_text(), path.name)
+        assert len(npus.sightings(path.read_text())[0][1]) == 4
+    cluster.event("job.placed", label=f"{throttled.id}_2")
+
+
+def test_small_jobs_backfill_around_a_whole_node_job_and_never_starve_it(lab):
+    cluster = npus.start(lab, 1)
+    running = submit(cluster, 4, "-t", 10).runs()
+    whole = let_through(submit(cluster, 8, "-t", 10))
+    long = [let_through(submit(cluster, 2, "-t", 60)) for _ in range(3)]
+    short = submit(cluster, 4, "-t", 1)
+    assert place(short) == ("npu-0", [4, 5, 6, 7])
+    assert {job.state for job in (whole, *long)} == {"PENDING"}
+    running.finish()
+    short.finish()
+    whole.runs()
+    assert {job.state for job in long} == {"PENDING"}
+    whole.finish()
+    assert all(in_one_ring(place(job)[1]) for job in long)
+
+
+def test_a_waiting_job_follows_the_free_ring_where_slurm_allows_and_is_otherwise_left_alone(
+    lab, slurm
+):
+    cluster = npus.start(lab, 1)
+    rings = [submit(cluster, 4).runs() for _ in range(2)]
+    waiting = let_through(submit(cluster, 4))
+    assert "hccs0" in shown(waiting, "tres-per-node")
+
+    def updates():
+        log = cluster.layout.log("slurmctld").read_text(errors="replace")
+        return log.count(f"complete JobId={waiting.id} ")
+
+    until(lambda: shown(waiting, "Reason") == "Resources", "Slurm's own reason")
+    before = updates()
+    npus.rounds_pass(cluster)
+    assert 0 < before == updates()
+    rings[1].finish()
+    if slurm.steers_again:
+        assert place(waiting) == ("npu-0", [4, 5, 6, 7])
+    else:
+        npus.rounds_pass(cluster)
+        rings[0].finish()
+        assert place(waiting) == ("npu-0", [0, 1, 2, 3])
+
+
+def test_without_the_daemon_jobs_start_and_where_slurm_allows_in_one_ring(lab, slurm):
+    cluster = npus.start(lab, 1)
+    assert place(submit(cluster, 2)) == ("npu-0", [0, 1])
+    lease = npus.gate(cluster)
+    held = submit(cluster, 3, "--hold")
+    if not slurm.steers_again:  # As if the daemon died between its two updates.
+        cluster.run("scontrol", "update", f"JobId={held.id}", "TresPerNode=")
+    assert npus.gate(cluster) == lease
+    cluster.lab.kill(Part.DAEMON)
+    assert npus.gate(cluster) is None
+    cluster.run("scontrol", "release", held.id)
+    devices = place(held)[1]
+    assert len(devices) == 3
+    assert in_one_ring(devices) or not slurm.steers_again
+    assert cluster.cli("npu", "lift-gate").stdout == ""
+
+    cluster.lab.start(Part.DAEMON)
+    until(lambda: npus.gate(cluster), "the gate, although a running job has its licence")
+    job = submit(cluster, 1)
+    assert cluster.event("job.placed", str(job.id))["data"]["as_planned"]
+
+
+def test_a_lease_is_renewed_before_it_ends_and_frees_the_jobs_when_it_does(lab):
+    cluster = npus.start(lab, 1)
+    shorten = ("scontrol", "update", "ReservationName=npugate")
+    cluster.run(*shorten, "EndTime=now+100")
+    until(lambda: "Duration=00:1" in npus.gate(cluster), "the lease to be renewed")
+    daemon = cluster.lab.pid(Part.DAEMON)
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        job = submit(cluster, 2)
+        until(lambda: shown(job, "Reason") == "Licenses", "the job to wait at the gate")
+        cluster.run(*shorten, "EndTime=now+2")
+        job.runs()
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    until(lambda: "State=ACTIVE" in (npus.gate(cluster) or ""), "a new lease")
+
+
+def test_users_text_changes_no_decision_and_a_dead_slurmctld_is_not_an_empty_queue(lab):
+    cluster = npus.start(lab)
+    forged = (
+        'x\nJobId=99 slurmhelper(gres=npu:8;prefer=at_npu-1)|"}],\udcff\udcfe\\\n'
+        "     Nodes=npu-0 CPU_IDs=0 Mem=1 GRES=npu:hccs1:2(IDX:6-7)\n"
+    )
+    for devices in ([0, 1], [2, 3]):
+        job = submit(cluster, 2, f"--job-name={forged}", f"--comment={forged}")
+        assert place(job) == ("npu-0", devices)
+    assert ranked(cluster, 4)[0] == ("npu-0", [4, 5, 6, 7])
+    cluster.lab.kill(Part.SLURMCTLD, signal.SIGTERM)
+    said = cluster.cli("rank", "--npus", 8, check=False)
+    assert (said.returncode, said.stdout) == (1, "")
+    cluster.lab.start(Part.SLURMCTLD)
+    assert place(submit(cluster, 4)) == ("npu-0", [4, 5, 6, 7])
