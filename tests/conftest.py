@@ -4,15 +4,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import settings
 
-from slurmhelper.lab.cluster import Lab, Part
-from slurmhelper.lab.files import SiteFiles
 from slurmhelper.slurm import capabilities
-from tests.harness.cluster import Cluster
+from tests.harness.labs import end_lab, start_lab
 from tests.harness.schema import check_events
-from tests.harness.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,32 +31,16 @@ def folder():
 
 @pytest.fixture
 def lab(folder):
-    """Starts a real cluster with the given nodesets. `keys` are further top-level keys."""
+    """Starts real clusters. It takes the arguments of `start_lab`."""
     started = []
 
-    def up(*, keys=None, site=None, daemon=True, boot_time=0, provider=None, **nodesets):
-        here = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3} | (provider or {})
-        content = {"cluster": "test", "providers": {"here": here}, "nodesets": nodesets}
-        config = folder / f"source-{len(started)}.yaml"
-        config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
-        made = Lab.up(
-            folder / f"lab{len(started)}",
-            config,
-            site=site or (lambda _: SiteFiles()),
-            parts=[Part.BROKER, Part.SLURMCTLD],
-            owner=os.getpid(),
-        )
-        started.append(cluster := Cluster(made, "test"))
-        cluster.subscribe()
-        if daemon:
-            made.start(Part.DAEMON)
-            until(lambda: cluster.ask("health")["ready"], "the daemon to be ready")
-        return cluster
+    def up(**options):
+        started.append(start_lab(folder / f"lab{len(started)}", **options))
+        return started[-1]
 
     yield up
     for cluster in started:
-        cluster.broker.close()
-        cluster.lab.down()
+        end_lab(cluster)
         logs = {part: cluster.layout.log(part) for part in ("daemon", "slurmctld")}
         texts = {k: p.read_text(errors="replace") for k, p in logs.items() if p.exists()}
         for part, text in texts.items():

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from slurmhelper.cli import terminal
 from slurmhelper.cli.options import Config, Nodes, node_names, settings_from
 from slurmhelper.errors import BadInput
 
@@ -102,7 +103,15 @@ def inject(
     )
 
 
+def demo(config: Config = None) -> None:
+    """Watch a real Slurm drive slurmhelper for about a minute. Needs no root."""
+    from slurmhelper.lab.demo import run
+
+    run(terminal.console(), terminal.STATE_STYLES)
+
+
 def register(app: typer.Typer) -> None:
+    app.command()(demo)
     lab = typer.Typer(help="A private, real Slurm and broker on loopback.", no_args_is_help=True)
     for command in (up, down, kill, start, render, inject):
         lab.command()(command)

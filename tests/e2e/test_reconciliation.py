@@ -9,7 +9,7 @@ from slurmhelper.lab.cluster import Part
 from slurmhelper.providers.contract import Order
 from slurmhelper.providers.registry import load_settings, open_providers
 from tests.harness.cluster import CPU, TPU, dynamic, static
-from tests.harness.waiting import until
+from tests.harness.waiting import until, until_equal
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_a_lost_store_loses_history_but_no_node_or_job(lab):
     for file in (cluster.folder / "state").glob("*.db*"):
         file.unlink()
     cluster.lab.start(Part.DAEMON)
-    until(lambda: summary() == before, "every node to be adopted")
+    until_equal(summary, before)
     cluster.event("node.adopted", "cpu-1", to="SUSPENDED")
     assert [job.finish().starts for job in jobs] == [1, 1]
     cluster.moved("tpu-0", "UNPROVISIONED", cause="job_end")
@@ -146,8 +146,6 @@ def test_an_administrators_hold_and_its_reason_survive_everything(lab, state):
         job.runs()
     nodes = ("idle-0", "failing-0", "stopped-0", "tpu-1")
     cluster.update(",".join(nodes), f"State={state}", f"Reason={reason}")
-    cluster.ask("hook", hook="resume")
-    until(lambda: cluster.ask("health")["ready"], "the daemon")
 
     cluster.inject("host-error", "failing-0")
     cluster.cli("node", "stop", "stopped-0", "--wait")
@@ -161,7 +159,7 @@ def test_an_administrators_hold_and_its_reason_survive_everything(lab, state):
         shown = [(cluster.flags(node), cluster.slurm_node(node)["Reason"]) for node in nodes]
         return [(flags & {"DRAIN", "DOWN"}, why) for flags, why in shown]
 
-    until(lambda: holds() == [({state}, reason)] * 4, "every hold to be as it was")
+    until_equal(holds, [({state}, reason)] * 4)
     cluster.update(",".join(nodes), "State=RESUME")
     for partition in ("idle", "failing", "stopped"):
         cluster.sbatch("-p", partition).reaches("COMPLETED")

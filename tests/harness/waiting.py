@@ -12,3 +12,10 @@ def until(condition, what, timeout=PATIENCE):
             raise AssertionError(f"waited {timeout}s for: {what}")
         time.sleep(0.1)
     return result
+
+
+def until_equal(read, expected):
+    deadline = time.monotonic() + PATIENCE
+    while (actual := read()) != expected:
+        assert time.monotonic() < deadline, f"waited {PATIENCE}s for {expected}, but it is {actual}"
+        time.sleep(0.1)

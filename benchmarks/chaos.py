@@ -1,0 +1,30 @@
+"""Jobs on a real lab while the daemon, the broker and slurmctld are killed."""
+
+import argparse
+
+from tests.harness.chaos import LAB, run_chaos
+from tests.harness.labs import temporary_lab
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=1)
+    asked = parser.parse_args()
+    with temporary_lab(**LAB) as cluster:
+        try:
+            seen = run_chaos(cluster, asked.jobs, asked.kills, asked.seed, patience=900)
+        except AssertionError:
+            print(cluster.run("squeue").stdout, cluster.cli("status").stdout, sep="\n")
+            raise
+    print(f"kills: {dict(seen.kills)}, in {seen.seconds:.0f} s")
+    print(f"jobs that ran to their end: {seen.finished} of {asked.jobs}")
+    print(f"nodes that failed and were replaced: {dict(seen.failures) or 0}")
+    print(f"slurmds left: {len(seen.slurmds)}")
+    print(f"events: {seen.events}; missing: {len(seen.missing)}; repeated: {seen.repeats}")
+    raise SystemExit(bool(seen.finished < asked.jobs or seen.slurmds or seen.missing))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""`slurmhelper demo`: a lab, three kinds of job, and what the broker says about them."""
+
+import itertools
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from slurmhelper import hostlist
+from slurmhelper.daemon.client import ask
+from slurmhelper.errors import Failure
+from slurmhelper.lab.cluster import Lab
+from slurmhelper.lab.subscriber import Subscriber
+from slurmhelper.slurm import capabilities
+
+IDLE_TIMEOUT = 8
+CONFIG = f"""
+cluster: demo
+providers:
+  here: {{type: local, boot_time: 1s}}
+nodesets:
+  cpu: {{cpus: 8, memory: 16G, max_dynamic_node_count: 2, idle_timeout: {IDLE_TIMEOUT}s}}
+  tpu:
+    cpus: 8
+    memory: 16G
+    max_dynamic_node_count: 8
+    accelerator: {{kind: tpu, type: v5litepod-16}}
+  npu:
+    cpus: 32
+    memory: 64G
+    max_dynamic_node_count: 4
+    idle_timeout: {IDLE_TIMEOUT}s
+    accelerator: {{kind: npu, topology: atlas-800}}
+"""
+_PATIENCE = 180.0
+
+
+def run(console: Console, styles: dict[str, str]) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="slurmhelper-demo-", dir="/tmp") as folder:
+        config = Path(folder, "demo.yaml")
+        config.write_text(CONFIG)
+        console.print(f"Starting Slurm {capabilities.installed()}, mosquitto and slurmhelper.")
+        lab = Lab.up(Path(folder, "lab"), config, owner=os.getpid())
+        try:
+            _Show(lab, console, styles).perform()
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not stop this.
+            lab.down()
+    console.print("\nNo instance and no process is left. For a cluster to try by hand:")
+    console.print("  slurmhelper lab up /tmp/lab && . /tmp/lab/env")
+
+
+class _Show:
+    def __init__(self, lab: Lab, console: Console, styles: dict[str, str]) -> None:
+        self._lab = lab
+        self._console = console
+        self._styles = styles
+        self._broker = Subscriber(lab.layout.mqtt_port)
+        self._shown = 0
+        self._states: dict[str, str] = {}
+        self._rings: dict[str, Text] = {}
+
+    def perform(self) -> None:
+        say = self._console.print
+        say("All are real, and listen on loopback only. Each instance is a slurmd process.")
+        say(f"The idle timeout is shortened from five minutes to {IDLE_TIMEOUT} seconds.")
+        say("Lines with a time are events, as they arrive from the broker.")
+        try:
+            self._act("1. A job creates a node, and idleness deletes it", self._cpu)
+            self._act("2. A TPU slice is created whole, and goes when its job ends", self._tpu)
+            self._act("3. NPU jobs fill one node before the next, each within a ring", self._npu)
+        finally:
+            self._broker.close()
+
+    def _act(self, title: str, scene: Callable[[], None]) -> None:
+        self._console.print(f"\n{title}", style="bold")
+        self._states.clear()
+        scene()
+        self._until(lambda: set(self._states.values()) == {"UNPROVISIONED"})
+
+    def _cpu(self) -> None:
+        self._sbatch("-p", "cpu", "--wrap", "sleep 1")
+
+    def _tpu(self) -> None:
+        self._sbatch("-p", "tpu", "-N2", "--wrap", "sleep 2", refused=True)
+        self._sbatch("-p", "tpu", "-N4", "--wrap", "sleep 2")
+
+    def _npu(self) -> None:
+        jobs: list[int] = []
+        for burst in ((3, 4, 1), (2, 1), (2,)):
+            jobs += [self._sbatch(f"--gres=npu:{n}", "--wrap", "sleep 600") for n in burst]
+            self._until(lambda: self._draw_rings() >= set(jobs) and self._all_active())
+        self._slurm("scancel", *map(str, jobs))
+
+    def _all_active(self) -> bool:
+        return {self._states.get(node) for node in self._rings} == {"ACTIVE"}
+
+    def _sbatch(self, *options: str, refused: bool = False) -> int:
+        said = self._slurm("sbatch", *options, refused=refused)
+        return 0 if refused else int(said.split()[-1])
+
+    def _slurm(self, *argv: str, refused: bool = False) -> str:
+        layout = self._lab.layout
+        done = subprocess.run(
+            argv, env=layout.full_environment, cwd=layout.folder, capture_output=True, text=True
+        )
+        if bool(done.returncode) != refused:
+            raise Failure(f"{shlex.join(argv)} did not go as planned: {done.stdout}{done.stderr}")
+        said = (done.stderr if refused else done.stdout).partition("\n")[0]
+        line = Text.assemble((f"  $ {shlex.join(argv)}", "cyan"), ("\n    " if refused else "   "))
+        self._console.print(line.append(said, "dim"))
+        return said
+
+    def _until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            time.sleep(0.25)
+            self._print_events()
+            if condition():
+                return
+            if time.monotonic() > deadline:
+                log = self._lab.layout.log("daemon").read_text().splitlines()[-10:]
+                raise Failure("\n".join(["the demo is stuck. The daemon's log ends:", *log]))
+
+    def _print_events(self) -> None:
+        fresh = self._broker.events()[self._shown :]
+        self._shown += len(fresh)
+        for (when, what, why), alike in itertools.groupby(fresh, _summary):
+            events = list(alike)
+            nodes = [event["subject"] for event in events]
+            state = events[0]["data"].get("to")
+            if state:
+                self._states.update(dict.fromkeys(nodes, state))
+            subject = hostlist.fold(nodes) if state else f"job {','.join(nodes)}"
+            style = self._styles.get(state or "", "") if ">" in what else "dim"
+            self._console.print(
+                Text.assemble((f"  {when}  ", "dim"), f"{subject:10}", (f"{what:27}", style), why)
+            )
+
+    def _draw_rings(self) -> set[int]:
+        """Returns the jobs that hold NPUs."""
+        holders = set()
+        for node in ask(self._lab.layout.control_socket, "npus")["npus"]:
+            jobs = {device["job"] for ring in node["rings"] for device in ring} - {None}
+            holders |= jobs
+            picture = Text.assemble(f"{'':12}{node['node']:10}", *_ring_cells(node["rings"]))
+            if jobs and picture != self._rings.get(node["node"]):
+                self._rings[node["node"]] = picture
+                self._console.print(picture)
+        return holders
+
+
+def _summary(event: dict[str, Any]) -> tuple[str, str, str]:
+    data, kind = event["data"], event["type"].rpartition(".")[2]
+    what = f"{data['from']} -> {data['to']}" if kind == "transition" else kind
+    return event["time"][11:19], what, data["message"]
+
+
+def _ring_cells(rings: list[list[dict[str, Any]]]) -> Iterator[tuple[str, str]]:
+    colours = ("green", "yellow", "blue", "magenta", "cyan", "red")
+    for index, ring in enumerate(rings):
+        yield f"ring {index} [", ""
+        for job in (device["job"] for device in ring):
+            yield (f" {job} ", f"reverse {colours[job % len(colours)]}") if job else (" . ", "dim")
+        yield "]  ", ""

@@ -1,0 +1,48 @@
+"""A lab from nodesets, for the tests and the benchmarks."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from slurmhelper.lab.cluster import Lab, Part
+from slurmhelper.lab.files import SiteFiles
+from tests.harness.cluster import Cluster
+from tests.harness.waiting import until
+
+
+def start_lab(folder, *, keys=None, site=None, daemon=True, boot_time=0, provider=None, **nodesets):
+    """`keys` are further top-level keys, and `provider` further keys of the local provider."""
+    here = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3} | (provider or {})
+    content = {"cluster": "test", "providers": {"here": here}, "nodesets": nodesets}
+    config = folder.with_suffix(".yaml")
+    config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
+    site = site or (lambda _: SiteFiles())
+    lab = Lab.up(folder, config, site=site, parts=[Part.BROKER, Part.SLURMCTLD], owner=os.getpid())
+    cluster = Cluster(lab, "test")
+    try:
+        cluster.subscribe()
+        if daemon:
+            lab.start(Part.DAEMON)
+            until(lambda: cluster.ask("health")["ready"], "the daemon to be ready")
+    except BaseException:
+        lab.down()
+        raise
+    return cluster
+
+
+def end_lab(cluster):
+    cluster.broker.close()
+    cluster.lab.down()
+
+
+@contextlib.contextmanager
+def temporary_lab(**options):
+    with tempfile.TemporaryDirectory(prefix="sh-bench-", dir="/tmp") as folder:
+        cluster = start_lab(Path(folder, "lab"), **options)
+        try:
+            yield cluster
+        finally:
+            end_lab(cluster)
