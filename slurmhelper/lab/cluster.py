@@ -28,6 +28,7 @@ from slurmhelper.slurm import capabilities
 from slurmhelper.slurm.render.output import check_folder
 
 _PATIENCE = 120.0
+_MANY_GROUPS = 500
 _FOLDERS = ("etc", "log", "run", "spool", "slurmctld", "broker", "state", "rendered")
 
 
@@ -77,7 +78,7 @@ class Lab:
             files.write_config(layout, config, settings)
             files.write_site(layout, settings.cluster, slurm, site(layout))
             files.render(layout, slurm)
-            files.write_broker(layout)
+            files.write_broker(layout, persistent=len(settings.groups) <= _MANY_GROUPS)
             files.write_munge_key(layout)
             lab._start_munge([claim.fileno() for claim in claims])
             for part in parts:

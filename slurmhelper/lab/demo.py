@@ -42,6 +42,8 @@ nodesets:
 """
 _PATIENCE = 180.0
 
+Rings = list[list[int | None]]  # the job on each NPU
+
 
 def run(console: Console, styles: dict[str, str]) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -68,7 +70,6 @@ class _Show:
         self._broker = Subscriber(lab.layout.mqtt_port)
         self._shown = 0
         self._states: dict[str, str] = {}
-        self._rings: dict[str, Text] = {}
 
     def perform(self) -> None:
         say = self._console.print
@@ -99,11 +100,23 @@ class _Show:
         jobs: list[int] = []
         for burst in ((3, 4, 1), (2, 1), (2,)):
             jobs += [self._sbatch(f"--gres=npu:{n}", "--wrap", "sleep 600") for n in burst]
-            self._until(lambda: self._draw_rings() >= set(jobs) and self._all_active())
+            self._until(lambda: self._all_placed(jobs))
+            for node, rings in self._rings().items():
+                self._console.print(Text.assemble(f"{'':12}{node:10}", *_ring_cells(rings)))
         self._slurm("scancel", *map(str, jobs))
 
-    def _all_active(self) -> bool:
-        return {self._states.get(node) for node in self._rings} == {"ACTIVE"}
+    def _all_placed(self, jobs: list[int]) -> bool:
+        rings = self._rings()
+        holders = {job for node in rings.values() for ring in node for job in ring}
+        announced = {event["subject"] for event in self._broker.events()[: self._shown]}
+        up = all(self._states.get(node) == "ACTIVE" for node in rings)
+        return up and holders.issuperset(jobs) and announced.issuperset(map(str, jobs))
+
+    def _rings(self) -> dict[str, Rings]:
+        """For the nodes in use."""
+        listed = ask(self._lab.layout.control_socket, "npus")["npus"]
+        nodes = {n["node"]: [[each["job"] for each in ring] for ring in n["rings"]] for n in listed}
+        return {node: rings for node, rings in nodes.items() if any(map(any, rings))}
 
     def _sbatch(self, *options: str, refused: bool = False) -> int:
         said = self._slurm("sbatch", *options, refused=refused)
@@ -147,18 +160,6 @@ class _Show:
                 Text.assemble((f"  {when}  ", "dim"), f"{subject:10}", (f"{what:27}", style), why)
             )
 
-    def _draw_rings(self) -> set[int]:
-        """Returns the jobs that hold NPUs."""
-        holders = set()
-        for node in ask(self._lab.layout.control_socket, "npus")["npus"]:
-            jobs = {device["job"] for ring in node["rings"] for device in ring} - {None}
-            holders |= jobs
-            picture = Text.assemble(f"{'':12}{node['node']:10}", *_ring_cells(node["rings"]))
-            if jobs and picture != self._rings.get(node["node"]):
-                self._rings[node["node"]] = picture
-                self._console.print(picture)
-        return holders
-
 
 def _summary(event: dict[str, Any]) -> tuple[str, str, str]:
     data, kind = event["data"], event["type"].rpartition(".")[2]
@@ -166,10 +167,10 @@ def _summary(event: dict[str, Any]) -> tuple[str, str, str]:
     return event["time"][11:19], what, data["message"]
 
 
-def _ring_cells(rings: list[list[dict[str, Any]]]) -> Iterator[tuple[str, str]]:
+def _ring_cells(rings: Rings) -> Iterator[tuple[str, str]]:
     colours = ("green", "yellow", "blue", "magenta", "cyan", "red")
     for index, ring in enumerate(rings):
         yield f"ring {index} [", ""
-        for job in (device["job"] for device in ring):
+        for job in ring:
             yield (f" {job} ", f"reverse {colours[job % len(colours)]}") if job else (" . ", "dim")
         yield "]  ", ""

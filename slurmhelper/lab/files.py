@@ -104,14 +104,14 @@ def render(layout: Layout, slurm: Capabilities) -> None:
         (etc / name).write_text(text)
 
 
-def write_broker(layout: Layout) -> None:
+def write_broker(layout: Layout, *, persistent: bool = True) -> None:
+    """Saving at every change is slow with many nodes, but outlives `lab kill DIR broker`."""
     lines = [
         f"listener {layout.mqtt_port} 127.0.0.1",
         "allow_anonymous true",
         f"user {pwd.getpwuid(os.getuid()).pw_name}",
         "set_tcp_nodelay true",
-        # So that a subscriber's session outlives `lab kill DIR broker`.
-        "persistence true",
+        f"persistence {str(persistent).lower()}",
         f"persistence_location {layout.folder}/broker/",
         "autosave_on_changes true",
         "autosave_interval 1",

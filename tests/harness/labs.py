@@ -8,21 +8,33 @@ from pathlib import Path
 import yaml
 
 from slurmhelper.lab.cluster import Lab, Part
-from slurmhelper.lab.files import SiteFiles
+from slurmhelper.lab.files import SiteFiles, write_broker
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import until
 
 
-def start_lab(folder, *, keys=None, site=None, daemon=True, boot_time=0, provider=None, **nodesets):
+def start_lab(
+    folder,
+    *,
+    keys=None,
+    site=None,
+    daemon=True,
+    boot_time=0,
+    provider=None,
+    persistent_broker=True,
+    **nodesets,
+):
     """`keys` are further top-level keys, and `provider` further keys of the local provider."""
     here = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3} | (provider or {})
     content = {"cluster": "test", "providers": {"here": here}, "nodesets": nodesets}
     config = folder.with_suffix(".yaml")
     config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
     site = site or (lambda _: SiteFiles())
-    lab = Lab.up(folder, config, site=site, parts=[Part.BROKER, Part.SLURMCTLD], owner=os.getpid())
+    lab = Lab.up(folder, config, site=site, parts=[Part.SLURMCTLD], owner=os.getpid())
     cluster = Cluster(lab, "test")
     try:
+        write_broker(lab.layout, persistent=persistent_broker)
+        lab.start(Part.BROKER)
         cluster.subscribe()
         if daemon:
             lab.start(Part.DAEMON)
