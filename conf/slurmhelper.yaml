@@ -48,7 +48,7 @@ nodesets:
     memory: 64G
     nodes: atlas[01-04]         # names of your own
     max_dynamic_node_count: 4
-    accelerator: {kind: npu, topology: atlas-800}
+    accelerator: {kind: npu, topology: atlas-800, policy: ascend}
     price: {compute: 9.00}
 
   # Two slices of four hosts. A slice serves one job, which asks with -N4.

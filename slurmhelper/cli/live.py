@@ -1,5 +1,6 @@
 """`status --watch`."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from slurmhelper.cli import history, overview, terminal
 from slurmhelper.cli.options import Daemon
-from slurmhelper.daemon.client import Unreachable
+from slurmhelper.errors import Failure
 
 _INTERVAL = 1.0
 _RECENT = 100
@@ -39,14 +40,17 @@ def watch(daemon: Daemon, only: set[str] | None) -> None:
 def _frame_or_excuse(daemon: Daemon, only: set[str] | None, console: Console) -> RenderableType:
     try:
         return _frame(daemon, only, console)
-    except Unreachable as error:
+    except Failure as error:
         return Text(f"{error}; trying again", "red")
 
 
 def _frame(daemon: Daemon, only: set[str] | None, console: Console) -> RenderableType:
     status = daemon.status(only)
     active = {entry["node"] for entry in status["nodes"] if entry["state"] == "ACTIVE"}
-    npus = [each for each in daemon.ask("npus")["npus"] if each["node"] in active]
+    npus = []
+    if active and not status["problems"].keys() & {"slurm", "steering"}:
+        with contextlib.suppress(Failure):  # The next status says why.
+            npus = [each for each in daemon.ask("npus")["npus"] if each["node"] in active]
     events = daemon.ask("events", last=_RECENT)["events"]
     events = [each for each in events if only is None or each["subject"] in only]
     return Group(*_parts(status, npus, events, console))

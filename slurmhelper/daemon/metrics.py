@@ -129,6 +129,7 @@ class Metrics(Collector):
         health, settings = self._health(), self._fleet.settings
         parts = ["slurm", "store", *(f"provider {name}" for name in settings.providers)]
         parts += ["broker"] if settings.mqtt else []
+        parts += ["steering"] if settings.npu_nodesets else []
         problems = {(part,): part in health["problems"] for part in [*parts, *health["problems"]]}
         held = {(name,): name in self._fleet.embargoes.in_force for name in settings.nodesets}
         yield _gauge("problem", "1 while this part cannot be used.", problems, "part")

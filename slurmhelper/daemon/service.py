@@ -185,13 +185,16 @@ class Service:
     def _condition(self) -> Reply:
         fleet, journal, publisher = self.fleet, self.journal, self.publisher
         listed = fleet.sightings.listings.keys() >= fleet.settings.providers.keys()
+        steering = self.steering.ready or bool(self.steering.problem)
         problems = status.problems(fleet, self.cycle, journal, publisher)
+        if self.steering.problem and "slurm" not in problems:
+            problems["steering"] = self.steering.problem
         if self._metrics and self._metrics.problem:
             problems["metrics"] = self._metrics.problem
         return {
             "uid": os.getuid(),
             "cluster": fleet.settings.cluster,
-            "ready": bool(self.cycle.turns) and listed,
+            "ready": bool(self.cycle.turns) and listed and steering,
             "paused": fleet.paused,
             "deleted": fleet.deleted,
             "slurm": {"version": str(self.slurm.capabilities), "client": self.slurm.name},

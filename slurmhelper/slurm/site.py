@@ -52,6 +52,8 @@ def _read(path: Path, site: Site, ours: Path | None, depth: int) -> None:
     for line in _logical_lines(text):
         if include := re.fullmatch(r"include\s+(\S+)", line, re.IGNORECASE):
             name = include[1].replace("%c", (site.get("ClusterName") or "").lower())
+            if "\0" in name:
+                raise BadInput(f"{path}: Include {name!r} is not a file's name")
             target = path.parent / name
             for each in sorted(glob.glob(str(target))) if "*" in name else [target]:
                 _read(Path(each), site, ours, depth + 1)

@@ -190,9 +190,7 @@ def test_the_shipped_units_serve_a_cluster_from_installation_to_removal(machine)
     machine.sh(f"kill -STOP {machine.unit('MainPID')}")
     until(lambda: machine.unit("NRestarts") == "1", "a restart")
     assert "Watchdog timeout" in machine.journal()
-    assert re.search(r"lift-gate ;.* status=0", machine.sh("systemctl show slurmhelper")) or (
-        "lift-gate (code=exited, status=0" in machine.sh("systemctl status -l slurmhelper || true")
-    )
+    assert "The gate is lifted" in machine.journal()
     machine.reaches(machine.submit("-p cpu --exclusive --wrap true"), "COMPLETED")
     assert "hook=resume nodes=cpu-1" in machine.journal()
     assert machine.sh(f"squeue -h -j {job} -o %T") == "RUNNING"

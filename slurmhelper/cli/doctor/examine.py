@@ -9,7 +9,8 @@ from pathlib import Path
 
 from slurmhelper.cli.doctor import conflicts, files, services
 from slurmhelper.cli.doctor.finding import Finding, or_ok
-from slurmhelper.config.settings import Settings
+from slurmhelper.config.settings import Log, Settings
+from slurmhelper.daemon import logs
 from slurmhelper.daemon.client import ask
 from slurmhelper.errors import Failure
 from slurmhelper.providers.registry import open_providers
@@ -32,6 +33,7 @@ class _Live:
 
 
 async def examine(settings: Settings) -> list[Finding]:
+    logs.configure(Log(level="warning"))  # To standard error, and out of the report.
     found: list[Finding] = []
     health, live, user = None, _Live(), None
     try:
@@ -122,7 +124,7 @@ def _installation(
     stale = [*files.stale(rendering, folder, path), *files.overridden(rendering, site, path)]
     yield from or_ok(stale, "rendering", f"{folder} is current, and included")
     for warning in rendering.warnings:
-        if warning != release.warning:
+        if warning != release.warning and not (live.settings and "bf_licenses" in warning):
             yield Finding("warning", "rendering", warning, f"edit {path}, unless you want that")
     hooks = files.hooks(rendering, folder, path, user)
     yield from or_ok(hooks, "hooks", f"{user.pw_name} can execute them")

@@ -1,0 +1,42 @@
+"""The schema and the manual keep up with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator, ValidationError
+
+from slurmhelper.config import cost, monitoring, nodeset, settings
+from slurmhelper.config.nodeset import Group
+from slurmhelper.events.envelope import StoredEvent, cloud_event, node_events
+from slurmhelper.lifecycle.decision import Notice
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import Cause, State
+from tests.harness.schema import SCHEMA, check_events
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_schema_and_the_manual_have_every_state_and_cause():
+    Draft202012Validator.check_schema(SCHEMA)
+    assert set(SCHEMA["$defs"]["state"]["enum"]) == set(State)
+    assert set(SCHEMA["$defs"]["cause"]["enum"]) == set(Cause)
+    table = (DOCS / "events.md").read_text().partition("## Causes")[2].partition("\n## ")[0]
+    assert set(re.findall(r"(?m)^\| `(\w+)`", table)) == set(Cause)
+
+
+@pytest.mark.parametrize("damage", [{"to": "UP"}, {"cause": "whim"}, {"jobs": ["7"]}, {"node": 1}])
+def test_the_schema_refuses_a_wrong_event(damage):
+    record = Record(Group("a", "cpu", "here", "cpu", ("a",), False), State.ACTIVE, 0)
+    notice = Notice("transition", record, State.CREATING, Cause.REGISTERED, "up", (7,), {}, {})
+    event = cloud_event(StoredEvent(1, node_events(notice, 0)[0]), "demo", "abc")
+    check_events([event])
+    with pytest.raises(ValidationError):
+        check_events([event | {"data": event["data"] | damage}])
+
+
+def test_the_manual_has_every_key_of_the_configuration():
+    named = set(re.findall(r"`(?:\w+\.)?(\w+)`", (DOCS / "configuration.md").read_text()))
+    sections = [settings.Settings, settings.Slurm, settings.Events, settings.Log, nodeset.Nodeset]
+    sections += [cost.Cost, cost.Price, monitoring.Mqtt, monitoring.Metrics]
+    assert {key for section in sections for key in section.model_fields} - named == set()
