@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from slurmhelper.config.document import Section
+from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.values import AnyCase, Duration, Interval
 
 Argv = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -16,6 +17,10 @@ class ProviderSettings(Section):
     # How long an instance that exists may be missing from listings.
     listing_lag: Duration = 90
     batch_size: int = Field(default=500, ge=1)
+
+    def objection(self, name: str, nodeset: Nodeset) -> tuple[str, str] | None:
+        """The key of a nodeset that this provider cannot serve, and what it expected there."""
+        return None
 
 
 class LocalSettings(ProviderSettings):

@@ -70,6 +70,10 @@ class _Error(BaseModel):
     retry_after: float = Field(default=0, ge=0, le=86_400)
 
 
+class _Any(BaseModel):
+    error: object = None
+
+
 class _Failed(BaseModel):
     error: _Error
 
@@ -142,14 +146,21 @@ class CommandProvider(Provider[CommandSettings]):
             message = f"cannot run the {action} program {argv[0]}: {error.strerror}"
             raise ProviderError(FaultKind.INVALID_REQUEST, message) from None
         output = result.stdout.encode(errors="replace").decode()
-        try:
-            said = _Failed.model_validate_json(output).error
-        except ValidationError:
-            if result.status == 0:
-                return output
+        if _mentions_error(output):
+            said = _parse(_Failed, action, output).error
+            raise ProviderError(said.kind, said.message or said.kind, said.retry_after)
+        if result.status != 0:
             message = f"the {action} program failed: {result.complaint}"
-            raise ProviderError(FaultKind.TRANSIENT, message) from None
-        raise ProviderError(said.kind, said.message or said.kind, said.retry_after)
+            raise ProviderError(FaultKind.TRANSIENT, message)
+        return output
+
+
+def _mentions_error(output: str) -> bool:
+    """Even a malformed error must not pass for success, or for an empty listing."""
+    try:
+        return bool(_Any.model_validate_json(output).error)
+    except ValidationError:
+        return False
 
 
 def _parse(model: type[Reply], action: str, output: str) -> Reply:

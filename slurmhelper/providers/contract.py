@@ -59,6 +59,8 @@ class Provider(ABC, Generic[Options]):
     """Subclass this, and name the class in the entry point group `slurmhelper.providers`."""
 
     options_type: ClassVar[type[ProviderSettings]] = ProviderSettings
+    # A node's name stands for one machine, which is only switched on and off.
+    fixed_machines: ClassVar[bool] = False
 
     def __init__(self, name: str, options: Options, settings: Settings) -> None:
         """Do no I/O here."""

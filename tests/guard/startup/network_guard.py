@@ -38,7 +38,11 @@ def forbidden_host(event, arguments):
     elif event == "socket.getnameinfo":
         host = arguments[0][0]
     elif event in _SENDS and arguments[0].family in (socket.AF_INET, socket.AF_INET6):
-        host = arguments[1][0] if isinstance(arguments[1], tuple) else None
+        match arguments[1]:
+            case (host, int(), *_):
+                pass
+            case _:  # It sends to the peer that it is connected to.
+                return None
     else:
         return None
     return None if is_local(host) else host

@@ -1,0 +1,144 @@
+"""botocore's blocking client behind coroutines, with its errors sorted by what to do about them."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import botocore.config
+import botocore.credentials
+import botocore.exceptions
+import botocore.parsers
+import botocore.session
+
+from slurmhelper.providers.contract import FaultKind, ProviderError
+from slurmhelper.providers.ec2.options import Ec2Settings
+
+T = TypeVar("T")
+Reply = dict[str, Any]
+
+_AT_ONCE = 8
+_KINDS = (
+    (r"RequestLimitExceeded|RequestResourceCountExceeded|\w*Throttl\w*", FaultKind.THROTTLED),
+    (
+        r"Insufficient\w*Capacity\w*|InsufficientFreeAddressesInSubnet|UnfulfillableCapacity"
+        r"|ReservationCapacityExceeded|SpotMaxPriceTooLow"
+        r"|Unsupported",  # The subnet's zone does not offer the type.
+        FaultKind.NO_CAPACITY,
+    ),
+    (r"\w+LimitExceeded|MaxSpotInstanceCountExceeded", FaultKind.QUOTA),
+    (
+        r"AuthFailure|UnauthorizedOperation|AccessDenied\w*|ExpiredToken\w*|RequestExpired|Blocked"
+        r"|InvalidClientTokenId|SignatureDoesNotMatch|OptInRequired|PendingVerification",
+        FaultKind.CREDENTIALS,
+    ),
+    (r"IncorrectInstanceState|IncorrectState|IdempotentParameterMismatch", FaultKind.TRANSIENT),
+)
+
+
+class AwsError(ProviderError):
+    def __init__(self, reply: Reply) -> None:
+        said, about = reply.get("Error", {}), reply.get("ResponseMetadata", {})
+        self.code, status = str(said.get("Code")), about.get("HTTPStatusCode", 500)
+        by_status = {
+            401: FaultKind.CREDENTIALS,
+            403: FaultKind.CREDENTIALS,
+            429: FaultKind.THROTTLED,
+        }
+        usual = FaultKind.TRANSIENT if status >= 500 else FaultKind.INVALID_REQUEST
+        kinds = (kind for codes, kind in _KINDS if re.fullmatch(codes, self.code))
+        kind = next(kinds, by_status.get(status, usual))
+        message = str(said.get("Message")).partition(" Encoded authorization")[0][:500]
+        if "Signature" in self.code:  # Its text quotes the request, with the session's token.
+            message = "the request's signature was refused"
+        wait = about.get("HTTPHeaders", {}).get("retry-after", "")
+        super().__init__(
+            kind, f"{self.code}: {message}", min(int(wait), 3600) if wait.isdigit() else 0
+        )
+
+
+class Api:
+    def __init__(self, options: Ec2Settings) -> None:
+        self._options = options
+        # Threads of its own, so that a slow AWS holds up none of the daemon's other work.
+        self._threads = ThreadPoolExecutor(_AT_ONCE, "ec2")
+        self._connecting = threading.Lock()
+        self._client: Any = None
+
+    async def call(self, action: str, **request: Any) -> Reply:
+        return await self._run(lambda client: dict(getattr(client, action)(**request)))
+
+    async def all(self, action: str, key: str, **request: Any) -> list[Reply]:
+        def read(client: Any) -> list[Reply]:
+            paging = {"PageSize": 1000}
+            pages = client.get_paginator(action).paginate(**request, PaginationConfig=paging)
+            return [each for page in pages for each in page[key]]
+
+        return await self._run(read)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._client:
+            self._client.close()
+
+    async def _run(self, work: Callable[[Any], T]) -> T:
+        loop, errors = asyncio.get_running_loop(), botocore.exceptions
+        try:
+            return await loop.run_in_executor(self._threads, lambda: work(self._connect()))
+        except errors.ClientError as error:
+            failure: ProviderError = AwsError(error.response)
+        except (errors.ConnectionError, errors.HTTPClientError) as error:
+            message = f"no answer from EC2: {type(error).__name__}"
+            failure = ProviderError(FaultKind.TRANSIENT, message)
+        except errors.ParamValidationError as error:
+            failure = ProviderError(FaultKind.INVALID_REQUEST, str(error))
+        except botocore.parsers.ResponseParserError:
+            failure = ProviderError(FaultKind.TRANSIENT, "EC2's answer is not readable")
+        except (
+            errors.NoCredentialsError,
+            errors.ProfileNotFound,
+            errors.ConfigParseError,
+        ) as error:
+            failure = ProviderError(FaultKind.CREDENTIALS, str(error))
+        except (
+            errors.PartialCredentialsError,
+            errors.CredentialRetrievalError,
+            errors.SSOError,
+            errors.TokenRetrievalError,
+        ) as error:  # Their text can quote what a credential process printed.
+            message = f"cannot get AWS credentials: {type(error).__name__}"
+            failure = ProviderError(FaultKind.CREDENTIALS, message)
+        if failure.fault.kind is FaultKind.CREDENTIALS:
+            self._client = None  # So that a rotated key needs no restart.
+        raise failure
+
+    def _connect(self) -> Any:
+        with self._connecting:
+            self._client = client = self._client or _client(self._options)
+            return client
+
+
+def _client(options: Ec2Settings) -> Any:
+    session = botocore.session.Session(profile=options.profile)
+    if path := options.credentials_file:
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise ProviderError(
+                FaultKind.CREDENTIALS, f"cannot read {path}: {error.strerror}"
+            ) from None
+        # That file alone: a mistake in it must not fall through to the controller's own role.
+        source = botocore.credentials.SharedCredentialProvider(str(path), options.profile)
+        session.register_component(
+            "credential_provider", botocore.credentials.CredentialResolver([source])
+        )
+        session.set_config_variable("credentials_file", str(path))
+    # The daemon repeats what fails. The SDK's own repeats would hide a lost reply behind a refusal.
+    config = botocore.config.Config(
+        retries={"total_max_attempts": 1}, connect_timeout=10, read_timeout=120
+    )
+    return session.create_client(
+        "ec2", region_name=options.region, endpoint_url=options.endpoint, config=config
+    )

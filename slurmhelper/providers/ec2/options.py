@@ -1,0 +1,29 @@
+"""The settings of an `ec2` provider."""
+
+from typing import Annotated, Literal
+
+from slurmhelper.config.nodeset import Nodeset
+from slurmhelper.config.providers import ProviderSettings
+from slurmhelper.config.values import AnyCase, Duration, FilePath
+from slurmhelper.providers.cloud.options import Endpoint, OneOrMore, matching
+
+InstanceType = Annotated[str, matching(r"[a-z0-9-]+\.[a-z0-9-]+", "a type such as c7i.large")]
+Subnet = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id such as subnet-0a1b2c3d")]
+
+
+class Ec2Settings(ProviderSettings):
+    region: Annotated[str, matching(r"[a-z]+(-[a-z]+)+-[0-9]+", "a region such as us-east-1")]
+    launch_template: str
+    launch_template_version: Annotated[
+        str, matching(r"[1-9][0-9]*|\$Default|\$Latest", "a number, $Default or $Latest")
+    ] = "$Default"
+    instance_types: Annotated[tuple[InstanceType, ...], OneOrMore] = ()
+    subnets: Annotated[tuple[Subnet, ...], OneOrMore] = ()
+    provisioning: Annotated[Literal["standard", "spot"], AnyCase] = "standard"
+    status_check_grace: Duration = 180
+    credentials_file: FilePath | None = None
+    profile: str | None = None
+    endpoint: Endpoint | None = None
+
+    def objection(self, name: str, nodeset: Nodeset) -> tuple[str, str] | None:
+        return ("accelerator", "EC2 has no TPU slices") if nodeset.kind == "tpu" else None

@@ -1,0 +1,33 @@
+"""Tags. The instances of one launch all get the same, so each carries the launch's list of nodes,
+and its launch index says which of them it is."""
+
+from collections.abc import Mapping, Sequence
+
+from slurmhelper.providers.batches import chunks
+
+CLUSTER = "slurmhelper:cluster"
+NODESET = "slurmhelper:nodeset"
+HELD = "slurmhelper:held"
+
+_NODES = "slurmhelper:nodes:"
+_VALUE_LENGTH = 256
+_NODE_TAGS = 10  # of the 50 that an instance may have
+
+
+def _per_tag(nodes: Sequence[str]) -> int:
+    return (_VALUE_LENGTH + 1) // (max(map(len, nodes), default=0) + 1)
+
+
+def most_nodes(nodes: Sequence[str]) -> int:
+    return _NODE_TAGS * _per_tag(nodes)
+
+
+def for_launch(cluster: str, nodeset: str, nodes: Sequence[str]) -> dict[str, str]:
+    parts = chunks(nodes, _per_tag(nodes))
+    listed = {f"{_NODES}{index}": " ".join(part) for index, part in enumerate(parts)}
+    return {CLUSTER: cluster, NODESET: nodeset, **listed}
+
+
+def node_of(tags: Mapping[str, str], launch_index: int) -> str | None:
+    nodes = " ".join(tags.get(f"{_NODES}{index}", "") for index in range(_NODE_TAGS)).split()
+    return nodes[launch_index] if launch_index < len(nodes) else None

@@ -1,0 +1,60 @@
+"""The provider contract over either of Google's two APIs."""
+
+from collections.abc import Sequence
+
+from slurmhelper.config.settings import Settings
+from slurmhelper.providers.cloud import creation
+from slurmhelper.providers.contract import (
+    Call,
+    Created,
+    FaultKind,
+    Instance,
+    Order,
+    Provider,
+    ProviderError,
+)
+from slurmhelper.providers.gce.machines import Machines
+from slurmhelper.providers.gce.options import GceSettings
+from slurmhelper.providers.gce.slices import Slices
+
+
+class GceProvider(Provider[GceSettings]):
+    options_type = GceSettings
+
+    def __init__(self, name: str, options: GceSettings, settings: Settings) -> None:
+        super().__init__(name, options, settings)
+        self._cloud = Slices(options, settings) if options.tpu else Machines(options, settings)
+
+    @property
+    def calls(self) -> frozenset[Call]:
+        return frozenset({Call.CREATE, Call.DELETE}) if self.options.tpu else super().calls
+
+    async def create(self, nodeset: str, orders: Sequence[Order]) -> Created:
+        return await creation.create(self._cloud, self.settings, nodeset, orders)
+
+    async def delete(self, instances: Sequence[Instance]) -> None:
+        await self._cloud.delete(instances)
+
+    async def list(self) -> Sequence[Instance]:
+        return await self._cloud.list()
+
+    async def stop(self, instances: Sequence[Instance]) -> None:
+        await self._machines.halt(instances, "stop")
+
+    async def suspend(self, instances: Sequence[Instance]) -> None:
+        await self._machines.halt(instances, "suspend")
+
+    async def start(self, instances: Sequence[Instance]) -> None:
+        await self._machines.start(instances)
+
+    async def repair(self, instances: Sequence[Instance]) -> None:
+        await self._machines.repair(instances)
+
+    async def close(self) -> None:
+        await self._cloud.api.close()
+
+    @property
+    def _machines(self) -> Machines:
+        if isinstance(self._cloud, Slices):
+            raise ProviderError(FaultKind.INVALID_REQUEST, "a slice is only created and deleted")
+        return self._cloud

@@ -1,0 +1,108 @@
+"""Cloud TPU slices. Every host of a slice has the id ZONE/NAME."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from slurmhelper.config.settings import Settings
+from slurmhelper.providers.batches import finish_all
+from slurmhelper.providers.cloud.creation import Launched
+from slurmhelper.providers.cloud.ledger import Launch
+from slurmhelper.providers.contract import FaultKind, Instance, Order, ProviderError, Status
+from slurmhelper.providers.gce import faults, readings, requests
+from slurmhelper.providers.gce.api import Api, follow
+from slurmhelper.providers.gce.names import Names, last_part
+from slurmhelper.providers.gce.options import GceSettings
+from slurmhelper.providers.web import HttpError, Json
+
+_ROOT = "https://tpu.googleapis.com"
+_PATIENCE = 900.0
+
+
+class Slices:
+    def __init__(self, options: GceSettings, settings: Settings) -> None:
+        self.api = Api(f"{options.endpoint or _ROOT}/v2", options.credentials_file)
+        self.places = options.zones
+        self._options = options
+        self._settings = settings
+        self._names = Names(settings)
+
+    def most_per_launch(self, orders: Sequence[Order]) -> int:
+        return 1
+
+    async def launch(self, launch: Launch) -> Launched:
+        """This API has no request id. A repeat is known by the name, which the token decides."""
+        (order,), nodeset = launch.orders, self._settings.nodesets[launch.nodeset]
+        name = self._names.of(order.slice or order.nodes[0], order.token)
+        key, labels = f"{launch.place}/{name}", self._names.labels(launch.nodeset)
+        hosts = [Instance(key, node, launch.nodeset, Status.STARTING) for node in order.nodes]
+        body = requests.tpu_node(self._options, nodeset, launch, labels, await self._script())
+        try:
+            operation = await self.api.call("POST", self._nodes(launch.place), body, nodeId=name)
+        except HttpError as error:
+            # On a repeat, the first attempt may be what fills the quota.
+            full = error.fault.kind in (FaultKind.NO_CAPACITY, FaultKind.QUOTA)
+            if (full or error.status == 409) and await self.api.find("GET", self._path(key)):
+                return Launched(hosts)
+            raise
+        fault = faults.of_tpu_operation(await self._follow(operation, nodeset.boot_timeout))
+        if not fault:
+            return Launched(hosts)
+        try:
+            await self.discard(hosts)  # A failed creation can leave its node behind.
+        except ProviderError as error:
+            raise ProviderError(FaultKind.TRANSIENT, error.fault.message) from None
+        return Launched(fault=fault)
+
+    async def _script(self) -> str:
+        assert self._options.tpu
+        path = self._options.tpu.startup_script
+        try:
+            return await asyncio.to_thread(path.read_text)
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not text"
+            raise ProviderError(FaultKind.INVALID_REQUEST, f"cannot read {path}: {cause}") from None
+
+    async def list(self) -> Sequence[Instance]:
+        return [each for zone in await finish_all(map(self._list, self.places)) for each in zone]
+
+    async def _list(self, zone: str) -> Sequence[Instance]:
+        listed = []
+        async for page in self.api.pages(self._nodes(zone)):
+            if page.get("unreachable"):
+                raise ProviderError(FaultKind.TRANSIENT, f"Google cannot reach {zone}")
+            for tpu in page.get("nodes", ()):
+                if self._names.owns(last_part(tpu["name"]), tpu.get("labels", {})):
+                    name = self._names.nodeset(tpu["labels"])
+                    nodeset = self._settings.nodesets.get(name)
+                    duration = nodeset.max_run_duration if nodeset else None
+                    listed += readings.read_slice(tpu, zone, name, duration)
+        return listed
+
+    async def delete(self, instances: Sequence[Instance]) -> None:
+        await finish_all(self.api.find("DELETE", path) for path in self._ours(instances))
+
+    async def discard(self, instances: Sequence[Instance]) -> None:
+        """It waits, since the same name may be asked for again."""
+
+        async def one(path: str) -> None:
+            if (operation := await self.api.find("DELETE", path)) and (
+                fault := faults.of_tpu_operation(await self._follow(operation, _PATIENCE))
+            ):
+                raise ProviderError(fault.kind, fault.message)
+
+        await finish_all(map(one, self._ours(instances)))
+
+    async def _follow(self, operation: Json, patience: float) -> Json:
+        return await follow(operation, lambda: self.api.call("GET", operation["name"]), patience)
+
+    def _ours(self, instances: Sequence[Instance]) -> Iterable[str]:
+        return {
+            self._path(each.id) for each in instances if self._names.is_ours(last_part(each.id))
+        }
+
+    def _nodes(self, zone: str) -> str:
+        return f"projects/{self._options.project}/locations/{zone}/nodes"
+
+    def _path(self, key: str) -> str:
+        zone, _, name = key.partition("/")
+        return f"{self._nodes(zone)}/{name}"

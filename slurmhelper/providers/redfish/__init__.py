@@ -1,0 +1,1 @@
+"""The `redfish` provider: an instance is a server that is switched on."""

@@ -1,0 +1,149 @@
+"""Reading and resetting one system through its BMC."""
+
+import asyncio
+import ssl
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import httpx
+
+from slurmhelper.providers.contract import FaultKind, ProviderError
+from slurmhelper.providers.redfish.options import RedfishSettings
+from slurmhelper.providers.web import HttpError, Json, json_of, kind_of_status, no_answer
+
+_TIMEOUT = httpx.Timeout(30, connect=5)
+_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class System:
+    url: str
+    power: str
+    critical: bool
+    reset_url: str | None
+    reset_types: tuple[str, ...] | None  # None when the BMC does not say
+
+    def first_allowed(self, *wanted: str) -> str | None:
+        allowed = wanted if self.reset_types is None else self.reset_types
+        return next((each for each in wanted if each in allowed and self.reset_url), None)
+
+
+class Bmcs:
+    def __init__(self, options: RedfishSettings) -> None:
+        self._options = options
+        self._client: httpx.AsyncClient | None = None
+        self._preparing = asyncio.Lock()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._systems: dict[str, str] = {}
+        self._reset_types: dict[str, tuple[str, ...] | None] = {}
+
+    async def prepare(self) -> None:
+        """Before each call of the provider, so that a new password needs no restart."""
+        async with self._preparing:
+            password = await asyncio.to_thread(self._password)
+            self._client = self._client or await asyncio.to_thread(self._connect)
+            self._client.auth = httpx.BasicAuth(self._options.username, password)
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def read(self, bmc: str) -> System:
+        try:
+            url = await self._system(bmc)
+            body = await self._request("GET", url)
+            reset = (body.get("Actions") or {}).get("#ComputerSystem.Reset") or {}
+            return System(
+                url,
+                power=str(body.get("PowerState")),
+                critical=(body.get("Status") or {}).get("Health") == "Critical",
+                reset_url=_beside(url, reset["target"]) if "target" in reset else None,
+                reset_types=await self._allowed(url, reset),
+            )
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise ProviderError(FaultKind.TRANSIENT, f"{bmc} does not answer in Redfish") from None
+
+    async def reset(self, system: System, reset_type: str) -> None:
+        await self._request("POST", system.reset_url or "", {"ResetType": reset_type})
+
+    async def _system(self, bmc: str) -> str:
+        if urlsplit(bmc).path:
+            return bmc
+        if bmc not in self._systems:
+            members = (await self._request("GET", f"{bmc}/redfish/v1/Systems"))["Members"]
+            if len(members) != 1:
+                message = f"{bmc} has {len(members)} systems: give the URL of this node's own"
+                raise ProviderError(FaultKind.INVALID_REQUEST, message)
+            self._systems[bmc] = _beside(bmc, members[0]["@odata.id"])
+        return self._systems[bmc]
+
+    async def _allowed(self, url: str, reset: Json) -> tuple[str, ...] | None:
+        if listed := reset.get("ResetType@Redfish.AllowableValues"):
+            return tuple(listed)
+        if url not in self._reset_types and (info := reset.get("@Redfish.ActionInfo")):
+            parameters = (await self._request("GET", _beside(url, info))).get("Parameters", ())
+            found = [
+                each.get("AllowableValues") for each in parameters if each["Name"] == "ResetType"
+            ]
+            self._reset_types[url] = tuple(found[0]) if found and found[0] else None
+        return self._reset_types.get(url)
+
+    async def _request(self, method: str, url: str, body: Json | None = None) -> Json:
+        assert self._client
+        host = urlsplit(url).netloc
+        try:
+            async with self._slots:
+                response = await self._client.request(method, url, json=body)
+        except httpx.RequestError as error:
+            if distrust := _distrust(error):
+                message = f"cannot verify the certificate of {host}: {distrust}. See ca_file"
+                raise ProviderError(FaultKind.CREDENTIALS, message) from None
+            raise no_answer(host, error) from None
+        reply = await json_of(response)
+        if not response.is_success:
+            message = f"{host} answered {response.status_code}: {_complaint(reply or {})}"
+            raise HttpError(kind_of_status(response.status_code), message, response)
+        if reply is None and method == "GET":
+            raise ProviderError(FaultKind.TRANSIENT, f"{host} did not answer in JSON")
+        return reply or {}
+
+    def _password(self) -> bytes:
+        path = self._options.password_file
+        try:
+            return path.read_bytes().rstrip(b"\r\n")
+        except OSError as error:
+            raise ProviderError(
+                FaultKind.CREDENTIALS, f"cannot read {path}: {error.strerror}"
+            ) from None
+
+    def _connect(self) -> httpx.AsyncClient:
+        options = self._options
+        try:
+            trust = options.verify_tls and ssl.create_default_context(cafile=options.ca_file)
+        except OSError as error:
+            message = f"cannot use {options.ca_file}: {error.strerror}"
+            raise ProviderError(FaultKind.CREDENTIALS, message) from None
+        # A site's web proxy does not lead to its management network.
+        return httpx.AsyncClient(
+            verify=trust, timeout=_TIMEOUT, trust_env=False, headers={"Accept": "application/json"}
+        )
+
+
+def _beside(url: str, link: str) -> str:
+    """Only the path of a link counts, so that the password goes to no other host."""
+    return urlsplit(url)._replace(path=urlsplit(link).path).geturl()
+
+
+def _distrust(error: BaseException | None) -> str | None:
+    while error:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return error.verify_message
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _complaint(reply: Json) -> str:
+    match reply.get("error"):
+        case {"@Message.ExtendedInfo": [{"Message": str(text)}, *_]} | {"message": str(text)}:
+            return text[:300]
+    return "it gives no reason"

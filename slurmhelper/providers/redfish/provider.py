@@ -1,0 +1,177 @@
+"""The provider contract over BMCs. A server is ours because the configuration names it, and its
+instance's id is its node's name."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from slurmhelper.config.settings import Settings
+from slurmhelper.providers.batches import by_job, finish_all
+from slurmhelper.providers.contract import (
+    Created,
+    Fault,
+    FaultKind,
+    Instance,
+    Order,
+    Provider,
+    ProviderError,
+    Status,
+)
+from slurmhelper.providers.redfish.bmc import Bmcs, System
+from slurmhelper.providers.redfish.notes import Note, Notes
+from slurmhelper.providers.redfish.options import RedfishSettings, fill
+from slurmhelper.providers.redfish.power import Power
+
+T = TypeVar("T")
+
+_STATUS = {
+    "On": Status.RUNNING,
+    "PoweringOn": Status.STARTING,
+    "PoweringOff": Status.STOPPING,
+    "Off": Status.STOPPED,
+}
+
+
+class RedfishProvider(Provider[RedfishSettings]):
+    options_type = RedfishSettings
+    fixed_machines = True
+
+    def __init__(self, name: str, options: RedfishSettings, settings: Settings) -> None:
+        super().__init__(name, options, settings)
+        self._bmcs = Bmcs(options)
+        self._power = Power(self._bmcs, options)
+        self._notes = Notes(settings.state_dir, name)
+        self._configured = {
+            node: Note(group.nodeset, url)
+            for group in settings.groups
+            for node in group.nodes
+            if group.provider == name and (url := options.url_of(node))
+        }
+
+    async def create(self, nodeset: str, orders: Sequence[Order]) -> Created:
+        if objection := self.options.objection(nodeset, self.settings.nodesets[nodeset]):
+            raise ProviderError(FaultKind.INVALID_REQUEST, objection[1])
+        await self._bmcs.prepare()
+        jobs = by_job(orders)
+        results = await finish_all(self._switch_on([o.nodes[0] for o in job]) for job in jobs)
+        outcomes = [(o, fault) for job, fault in zip(jobs, results, strict=True) for o in job]
+        return Created(
+            [self._instance(o.nodes[0], nodeset, Status.STARTING) for o, f in outcomes if not f],
+            {order.token: fault for order, fault in outcomes if fault},
+        )
+
+    async def _switch_on(self, nodes: Sequence[str]) -> Fault | None:
+        """All of them, or none."""
+
+        async def inspect(node: str) -> System:
+            if node not in self._configured:
+                raise ProviderError(FaultKind.INVALID_REQUEST, f"{node} is not configured")
+            system = await self._bmcs.read(self._configured[node].bmc)
+            self._power.check_fit(node, system)
+            return system
+
+        async def switch(node: str, system: System) -> None:
+            await asyncio.to_thread(self._notes.write, node, self._configured[node])
+            await self._power.on(system)
+
+        try:
+            systems = dict(zip(nodes, await finish_all(map(inspect, nodes)), strict=True))
+        except ProviderError as error:
+            return error.fault
+        results = await finish_all(_tried(switch(*each)) for each in systems.items())
+        if not (faults := [each for each in results if each]):
+            return None
+        if all(fault.kind is FaultKind.THROTTLED for fault in faults) and len(faults) == len(nodes):
+            return faults[0]
+        if passing := [fault for fault in faults if fault.passing]:
+            return replace(passing[0], kind=FaultKind.TRANSIENT)
+        started = [node for node in nodes if systems[node].power == "Off"]
+        try:
+            await finish_all(self._switch_off(n, self._configured[n], False) for n in started)
+        except ProviderError as error:
+            return replace(error.fault, kind=FaultKind.TRANSIENT)
+        return faults[0]
+
+    async def _switch_off(self, node: str, note: Note, graceful: bool = True) -> None:
+        await self._power.off(await self._bmcs.read(note.bmc), graceful=graceful)
+        await asyncio.to_thread(self._notes.erase, node)
+
+    async def delete(self, instances: Sequence[Instance]) -> None:
+        await self._each(instances, self._switch_off)
+
+    async def stop(self, instances: Sequence[Instance]) -> None:
+        async def one(node: str, note: Note) -> None:
+            await asyncio.to_thread(self._notes.write, node, replace(note, held=True))
+            await self._power.off(await self._bmcs.read(note.bmc))
+
+        await self._each(instances, one)
+
+    async def start(self, instances: Sequence[Instance]) -> None:
+        async def one(node: str, note: Note) -> None:
+            self._power.check_fit(node, system := await self._bmcs.read(note.bmc))
+            await self._power.on(system)
+            await asyncio.to_thread(self._notes.write, node, replace(note, held=False))
+
+        await self._each(instances, one)
+
+    async def _each(
+        self, instances: Sequence[Instance], act: Callable[[str, Note], Awaitable[None]]
+    ) -> None:
+        await self._bmcs.prepare()
+        servers = self._servers(await asyncio.to_thread(self._notes.read))
+        await finish_all(act(each.id, servers[each.id]) for each in instances if each.id in servers)
+
+    async def list(self) -> Sequence[Instance]:
+        """One silent BMC must not stop the rest, so its server is UNKNOWN if we switched it on."""
+        await self._bmcs.prepare()
+        notes = await asyncio.to_thread(self._notes.read)
+        servers = self._servers(notes)
+        readings = await finish_all(_tried(self._bmcs.read(e.bmc)) for e in servers.values())
+        faults = [each for each in readings if isinstance(each, Fault)]
+        if faults and len(faults) == len(readings):
+            raise ProviderError(faults[0].kind, faults[0].message, faults[0].retry_after)
+        listed = []
+        for (node, note), seen in zip(servers.items(), readings, strict=True):
+            if isinstance(seen, System) and (seen.power != "Off" or note.held):
+                listed.append(self._describe(node, note, seen))
+                if node not in notes:  # It was on before we came, or the notes were lost.
+                    with contextlib.suppress(OSError):
+                        await asyncio.to_thread(self._notes.add, node, note)
+            elif isinstance(seen, Fault) and node in notes:
+                unknown = self._instance(node, note.nodeset, Status.UNKNOWN)
+                listed.append(replace(unknown, message=seen.message, held=note.held))
+        return listed
+
+    async def close(self) -> None:
+        await self._bmcs.close()
+
+    def _servers(self, notes: dict[str, Note]) -> dict[str, Note]:
+        """The configuration outranks a note, or a renamed node's server would be an orphan."""
+        taken = {note.bmc for note in self._configured.values()}
+        left = {node: note for node, note in notes.items() if note.bmc not in taken}
+        return left | {
+            node: replace(note, held=node in notes and notes[node].held)
+            for node, note in self._configured.items()
+        }
+
+    def _describe(self, node: str, note: Note, system: System) -> Instance:
+        status = _STATUS.get(system.power, Status.UNKNOWN)
+        instance = replace(self._instance(node, note.nodeset, status), held=note.held)
+        if status is Status.RUNNING and system.critical and self.options.check_health:
+            return replace(
+                instance, status=Status.FAILED, message="the BMC reports critical health"
+            )
+        return instance
+
+    def _instance(self, node: str, nodeset: str, status: Status) -> Instance:
+        pattern = self.options.address
+        return Instance(node, node, nodeset, status, fill(pattern, node) if pattern else None)
+
+
+async def _tried(work: Awaitable[T]) -> T | Fault:
+    try:
+        return await work
+    except ProviderError as error:
+        return error.fault

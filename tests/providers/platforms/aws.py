@@ -1,0 +1,158 @@
+"""moto's server, behind a proxy that adds what moto lacks: client tokens, limits and faults."""
+
+import contextlib
+import http.client
+import itertools
+import logging
+import os
+import re
+from unittest import mock
+from urllib.parse import parse_qsl, urlencode
+
+import boto3
+
+from slurmhelper.providers.contract import FaultKind
+from tests.providers.platforms.base import Configured
+from tests.providers.platforms.hosts import ADDRESS, SCRIPTS, node_learnt
+from tests.providers.platforms.web import Response, Server
+
+KEY, SECRET = "AKIADUMMYDUMMYDUMMY0", "dummy-secret-key"
+_ACCOUNTS = itertools.count(100_000_000_000)
+_REFUSALS = {
+    FaultKind.NO_CAPACITY: (500, "InsufficientInstanceCapacity"),
+    FaultKind.QUOTA: (400, "VcpuLimitExceeded"),
+    FaultKind.THROTTLED: (503, "RequestLimitExceeded"),
+    FaultKind.TRANSIENT: (500, "InternalError"),
+    FaultKind.CREDENTIALS: (403, "UnauthorizedOperation"),
+    FaultKind.INVALID_REQUEST: (400, "InvalidParameterValue"),
+}
+
+
+@contextlib.contextmanager
+def moto_server():
+    """Gives its port."""
+    with mock.patch.dict(os.environ, MOTO_EC2_LOAD_DEFAULT_AMIS="false"):
+        from moto.server import ThreadedMotoServer  # It takes seconds, so only one worker does.
+
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        yield server.get_host_and_port()[1]
+        server.stop()
+
+
+def refusal(status, code, message="refused"):
+    error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return Response(status, f"<Response><Errors>{error}</Errors></Response>".encode())
+
+
+class Aws(Configured):
+    def __init__(self, folder, port):
+        super().__init__(folder)
+        self.calls = []
+        self.rooms = {}  # how many more instances each (type, subnet) takes
+        self.canned = {}  # the inside of the reply, by action
+        self.lags = False
+        self.user_data = (SCRIPTS / "ec2.sh").read_text()
+        self._port, self._account, self._tokens = port, str(next(_ACCOUNTS)), {}
+        self.server = Server(self._answer)
+        self.credentials = folder / "credentials"
+        self.credentials.write_text(
+            f"[default]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
+        )
+        self.ec2 = boto3.client(
+            "ec2",
+            "us-east-1",
+            endpoint_url=f"http://127.0.0.1:{port}",
+            aws_access_key_id=KEY,
+            aws_secret_access_key=SECRET,
+        )
+        self.ec2.meta.events.register("before-sign", self._in_our_account)
+        self.ec2.create_launch_template(
+            LaunchTemplateName="compute",
+            LaunchTemplateData={"ImageId": "ami-12345678", "InstanceType": "c5.large"},
+        )
+
+    def options(self, cluster="ours"):
+        return {
+            "type": "ec2",
+            "region": "us-east-1",
+            "launch_template": "compute",
+            "endpoint": self.server.url,
+            "credentials_file": str(self.credentials),
+        }
+
+    def instances(self):
+        found = (i for r in self.ec2.describe_instances()["Reservations"] for i in r["Instances"])
+        return {each["InstanceId"]: each for each in found if each["State"]["Name"] != "terminated"}
+
+    def count(self):
+        return len(self.instances())
+
+    def sent(self, action):
+        return [each for each in self.calls if each["Action"] == action]
+
+    def node_learnt(self, instance):
+        metadata = {f"tags/instance/{tag['Key']}": tag["Value"] for tag in instance["Tags"]}
+        index = {"ami-launch-index": str(instance["AmiLaunchIndex"])}
+        return node_learnt(self.user_data, metadata | index)
+
+    def _in_our_account(self, request, **_):
+        request.headers["x-moto-account-id"] = self._account
+
+    def _answer(self, request):
+        asked = dict(parse_qsl(request.body.decode()))
+        self.calls.append(dict(asked))
+        action = asked["Action"]
+        if f"Credential={KEY}/" not in request.headers["Authorization"]:
+            return refusal(401, "AuthFailure")
+        if action == "RunInstances":
+            reply = self._launch(request, asked)
+            return None if self.loses_replies else reply
+        if action in self.canned or (self.lags and action == "DescribeInstances"):
+            inside = self.canned.get(action, "<reservationSet/>")
+            return Response(body=f"<{action}Response>{inside}</{action}Response>".encode())
+        if action == "DescribeInstances":
+            if self.fails_listings and "NextToken" in asked:
+                return refusal(503, "Unavailable")
+            asked["MaxResults"] = 2
+        reply = self._forward(request, asked)
+        if self.hosts and action == "TerminateInstances":
+            for key in asked.values():
+                self.hosts.halt(key)
+        if self.hosts and action == "DescribeInstances":
+            reply.body = re.sub(rb"(?<=<privateIpAddress>)[^<]+", ADDRESS.encode(), reply.body)
+        return reply
+
+    def _launch(self, request, asked):
+        token, original = asked["ClientToken"], dict(asked)
+        assert len(token) <= 64
+        values = [text for key, text in asked.items() if key.endswith(".Value")]
+        assert len(values) <= 50
+        assert max(map(len, values)) <= 256
+        if token in self._tokens:
+            first, reply = self._tokens[token]
+            return reply if first == asked else refusal(400, "IdempotentParameterMismatch")
+        if self.refusal:
+            return refusal(*_REFUSALS[self.refusal])
+        place = asked.get("InstanceType"), asked.get("SubnetId")
+        room = self.rooms.get(place, 10_000) if self.room is None else self.room - self.count()
+        if room < int(asked["MinCount"]):
+            return refusal(*_REFUSALS[FaultKind.NO_CAPACITY])
+        asked["MinCount"] = asked["MaxCount"] = count = min(room, int(asked["MaxCount"]))
+        self.rooms[place] = room - count if self.room is None else 10_000
+        reply = self._forward(request, asked)
+        self._tokens[token] = original, reply
+        for key, instance in self.instances().items() if self.hosts else ():
+            if key.encode() in reply.body:
+                self.hosts.boot(key, self.node_learnt(instance))
+        return reply
+
+    def _forward(self, request, asked):
+        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type")}
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as moto:
+            moto.request(
+                "POST", "/", urlencode(asked), headers | {"x-moto-account-id": self._account}
+            )
+            reply = moto.getresponse()
+            return Response(reply.status, reply.read())

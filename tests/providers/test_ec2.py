@@ -1,0 +1,173 @@
+"""The `ec2` provider, against moto's server."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from slurmhelper.providers.conformance import Conformance, attempt, create, orders_for
+from slurmhelper.providers.contract import Call, FaultKind, ProviderError, Status, Window
+from slurmhelper.providers.ec2 import tags
+from tests.harness.cluster import CPU, dynamic
+from tests.providers.platforms.aws import KEY, SECRET, Aws, moto_server
+from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
+
+pytestmark = pytest.mark.xdist_group("moto")
+NOON = 1_893_499_200
+
+
+@pytest.fixture(scope="module")
+def moto():
+    with moto_server() as port:
+        yield port
+
+
+@pytest.fixture
+async def platform(folder, moto):
+    made = Aws(folder, moto)
+    with made.server:
+        yield made
+        await made.close()
+
+
+class TestConformance(Conformance):
+    pass
+
+
+async def one_instance(platform, nodeset=None, **options):
+    provider = platform.provider(nodeset=nodeset, **options)
+    (made,) = await create(provider, orders_for(provider, 1))
+    return provider, made.id
+
+
+def report(platform, instance, inside):
+    item = f"<item><instanceId>{instance}</instanceId>{inside}</item>"
+    platform.canned["DescribeInstanceStatus"] = f"<instanceStatusSet>{item}</instanceStatusSet>"
+
+
+async def test_single_nodes_fill_each_place_in_turn_and_a_job_stays_together(platform):
+    first, second = (each["SubnetId"] for each in platform.ec2.describe_subnets()["Subnets"][:2])
+    places = [(each, subnet) for each in ("c5.large", "m5.large") for subnet in (first, second)]
+    provider = platform.provider(instance_types=["c5.large", "m5.large"], subnets=[first, second])
+
+    async def places_of(orders):
+        platform.rooms = dict(zip(places, [1, 0, 1, 9], strict=True))
+        made, found = await create(provider, orders), platform.instances()
+        return [(found[each.id]["InstanceType"], found[each.id]["SubnetId"]) for each in made]
+
+    assert await places_of(orders_for(provider, 3)) == [places[0], places[2], places[3]]
+    assert await places_of(orders_for(provider, 2, jobs=(1,))) == [places[3]] * 2
+
+
+async def test_a_job_too_wide_for_one_launch_is_rolled_back_or_reaches_its_machines(platform):
+    names = [f"{'N_' * 30}.{index:02}" for index in range(tags.most_nodes(["x" * 63]) + 1)]
+    provider = platform.provider(nodeset=dynamic(CPU, len(names), nodes=names))
+    with platform.meanwhile(room=1):
+        assert len((await attempt(provider, orders_for(provider, 99, jobs=(1,)))).faults) == len(
+            names
+        )
+    assert len(platform.sent("TerminateInstances")) == 1
+    assert platform.count() == 0
+    made = {each.id: each.node for each in await create(provider, orders_for(provider, 99, (1,)))}
+    assert {each.id: each.node for each in await provider.list()} == made
+    for key, instance in list(platform.instances().items())[::13]:
+        assert platform.node_learnt(instance) == made[key]
+
+
+async def test_a_repeat_creates_nothing_while_listings_lag(platform):
+    provider, platform.lags = platform.provider(), True
+    orders = orders_for(provider, 2)
+    with platform.losing_replies():
+        await attempt(provider, orders)
+    made = await create(platform.provider(), orders[1:])
+    assert platform.count() == 2
+    await provider.delete(made)
+    assert platform.count() == 1
+
+
+async def test_an_unknown_or_protected_instance_does_not_spare_the_rest_of_a_deletion(platform):
+    provider = platform.provider()
+    protected, *rest = await create(provider, orders_for(provider, 3))
+    await provider.delete(
+        [type(protected)("i-0123456789abcdef0", "x", "work", Status.UNKNOWN), rest[0]]
+    )
+    platform.ec2.modify_instance_attribute(
+        InstanceId=protected.id, DisableApiTermination={"Value": True}
+    )
+    with pytest.raises(ProviderError, match="OperationNotPermitted"):
+        await provider.delete([protected, rest[1]])
+    assert list(platform.instances()) == [protected.id]
+
+
+async def test_the_notice_of_a_spot_interruption_is_a_preemption(platform):
+    provider, instance = await one_instance(platform, provisioning="spot")
+    (asked,) = platform.sent("RunInstances")
+    assert asked["InstanceMarketOptions.SpotOptions.SpotInstanceType"] == "one-time"
+    assert provider.calls == {Call.CREATE, Call.DELETE}
+    assert (await provider.list())[0].preemption is None
+    platform.canned["DescribeSpotInstanceRequests"] = (
+        f"<spotInstanceRequestSet><item><instanceId>{instance}</instanceId></item>"
+        "</spotInstanceRequestSet>"
+    )
+    (seen,) = await provider.list()
+    assert (seen.status, seen.preemption) == (Status.RUNNING, "delete")
+
+
+@pytest.mark.parametrize("prefix", ["", "[Completed] ", "[Canceled] "])
+async def test_a_scheduled_event_ends_the_instance_unless_it_is_over(platform, prefix):
+    provider, instance = await one_instance(platform)
+    event = f"<code>instance-retirement</code><description>{prefix}degraded</description>"
+    event += "<notBefore>2030-01-01T12:00:00.000Z</notBefore>"
+    report(platform, instance, f"<eventsSet><item>{event}</item></eventsSet>")
+    (seen,) = await provider.list()
+    assert (seen.maintenance, seen.ends_at) == ((None, None) if prefix else (Window(NOON), NOON))
+
+
+@pytest.mark.parametrize("check", ["systemStatus", "instanceStatus", "attachedEbsStatus"])
+async def test_a_status_check_that_keeps_failing_is_a_host_error(platform, check):
+    provider, instance = await one_instance(platform)
+    for age, status in ((10, Status.RUNNING), (600, Status.FAILED)):
+        since = datetime.fromtimestamp(time.time() - age, UTC).isoformat()
+        details = f"<details><item><impairedSince>{since}</impairedSince></item></details>"
+        report(platform, instance, f"<{check}><status>impaired</status>{details}</{check}>")
+        assert (await provider.list())[0].status is status
+
+
+async def test_a_run_duration_counts_from_the_launch(platform):
+    provider, instance = await one_instance(platform, {"max_run_duration": "2h"})
+    launched = platform.instances()[instance]["LaunchTime"].timestamp()
+    assert (await provider.list())[0].ends_at == launched + 7200
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        "",
+        SECRET,
+        f"[default]\naws_access_key_id = {KEY}\n",
+        f"[default]\naws_access_key_id = OLD\naws_secret_access_key = {SECRET}\n",
+    ],
+)
+async def test_bad_credentials_quote_nothing_and_mended_ones_need_no_restart(platform, text):
+    provider, good = platform.provider(), platform.credentials.read_text()
+    platform.credentials.unlink()
+    if text is not None:
+        platform.credentials.write_text(text)
+    with pytest.raises(ProviderError) as raised:
+        await provider.list()
+    assert raised.value.fault.kind is FaultKind.CREDENTIALS
+    assert SECRET not in raised.value.fault.message
+    platform.credentials.write_text(good)
+    assert await provider.list() == []
+
+
+async def test_without_a_file_the_usual_chain_gives_the_credentials(platform, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    await one_instance(platform, credentials_file=None)
+
+
+def test_a_job_runs_on_ec2_and_its_instances_go_afterwards(platform, lab):
+    cluster = lab_on(lab, platform, dynamic(CPU, 2, idle_timeout=2))
+    run_a_job_and_idle_out(cluster, platform, ["work-0", "work-1"])

@@ -1,0 +1,259 @@
+"""The `gce` provider on Compute Engine, against a stand-in that Google's description checks."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from slurmhelper.providers.conformance import Conformance, attempt, create, orders_for
+from slurmhelper.providers.contract import FaultKind, ProviderError, Status, Window
+from tests.harness.cluster import CPU, GPU, dynamic, static
+from tests.providers.platforms.compute import Compute
+from tests.providers.platforms.discovery import described
+from tests.providers.platforms.google import TOKEN, ZONES, Refusal
+from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
+
+NOON = 1_893_499_200
+NOTICE = {"windowStartTime": "2030-01-01T04:00:00-08:00", "windowEndTime": "2030-01-01T13:00:00Z"}
+
+
+@pytest.fixture
+async def platform(folder):
+    made = Compute(folder)
+    with made.server:
+        yield made
+        await made.close()
+
+
+class TestConformance(Conformance):
+    pass
+
+
+async def one_vm(platform, nodeset=None, **options):
+    provider = platform.provider(nodeset=nodeset, **options)
+    (made,) = await create(provider, orders_for(provider, 1))
+    return provider, platform.vms[made.id]
+
+
+async def fault_of(call):
+    with pytest.raises(ProviderError) as raised:
+        await call
+    return raised.value.fault
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"cont": "1"},
+        {"count": 1},
+        {"instanceProperties": {"scheduling": {"provisioningModel": "CHEAP"}}},
+    ],
+)
+def test_the_stand_in_rejects_what_google_does_not_describe(body):
+    with pytest.raises(AssertionError):
+        described("compute.v1").check({"$ref": "BulkInsertInstanceResource"}, body, "request")
+
+
+async def test_a_job_goes_whole_to_the_first_zone_with_room(platform):
+    provider = platform.provider()
+    platform.full = {ZONES[0]}
+    made = await create(provider, orders_for(provider, 3, jobs=(1,)))
+    assert {each.id.split("/")[0] for each in made} == {ZONES[1]}
+    assert [body["minCount"] for body in platform.sent("instances_bulkInsert")] == ["3", "3"]
+
+
+async def test_a_large_job_array_costs_one_request_to_create(platform):
+    provider = platform.provider(nodeset=dynamic(CPU, 500))
+    orders = [replace(each, jobs=(job,)) for job, each in enumerate(orders_for(provider, 500))]
+    await create(provider, orders)
+    assert len(platform.sent("instances_bulkInsert")) == 1
+    assert platform.count() == 500
+
+
+async def test_a_quota_hidden_in_a_child_operation_is_found(platform):
+    provider = platform.provider()
+    platform.full, platform.shortage = set(ZONES), "QUOTA_EXCEEDED"
+    (fault,) = (await attempt(provider, orders_for(provider, 1))).faults.values()
+    assert fault.kind is FaultKind.QUOTA
+
+
+async def test_a_lost_reply_from_the_second_zone_is_not_repeated_in_the_first(platform):
+    provider = platform.provider()
+    orders = orders_for(provider, 2, jobs=(1,))
+    platform.failures["instances_bulkInsert"] = [Refusal(503, "insufficientCapacity")]
+    with platform.losing_replies():
+        assert (await attempt(provider, orders)).faults
+    made = await create(platform.provider(), orders)
+    assert sorted(platform.vms) == sorted(each.id for each in made)
+    assert all(key.startswith(ZONES[1]) for key in platform.vms)
+
+
+async def test_a_refusal_of_a_repeat_does_not_claim_that_nothing_exists(platform):
+    provider = platform.provider()
+    orders = orders_for(provider, 1)
+    with platform.losing_replies():
+        await attempt(provider, orders)
+    with platform.refusing(FaultKind.CREDENTIALS):
+        (fault,) = (await attempt(provider, orders)).faults.values()
+    assert fault.kind is FaultKind.TRANSIENT
+    await create(provider, orders)
+    assert platform.count() == 1
+
+
+async def test_a_call_that_is_cut_short_is_completed_by_its_repeat(platform):
+    provider = platform.provider()
+    orders = orders_for(provider, 2)
+    platform.failures["zoneOperations_get"] = [Refusal(503, "backendError")] * 50
+    call = asyncio.create_task(attempt(provider, orders))
+    while not platform.vms:
+        await asyncio.sleep(0.01)
+    call.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await call
+    platform.failures.clear()
+    await create(platform.provider(), orders)
+    assert platform.count() == 2
+
+
+async def test_throttling_passes_on_retry_after_and_tries_no_other_zone(platform):
+    provider = platform.provider()
+    with platform.refusing(FaultKind.THROTTLED):
+        (fault,) = (await attempt(provider, orders_for(provider, 1))).faults.values()
+    assert fault.retry_after == 7
+    assert len(platform.sent("instances_bulkInsert")) == 1
+
+
+async def test_throttling_while_an_operation_runs_is_waited_out(platform):
+    platform.failures["zoneOperations_get"] = [Refusal(403, "rateLimitExceeded")] * 2
+    await one_vm(platform)
+    assert len(platform.sent("zoneOperations_get")) == 3
+
+
+async def test_any_node_name_survives_a_lost_configuration_and_reaches_its_machine(platform):
+    names = ["Atlas_01.a", "atlas-01-a", "ATLAS_01.A", "7", "x" * 63, "x" * 62 + "y", "end-"]
+    provider = platform.provider("Ours", {"nodes": names, "max_dynamic_node_count": len(names)})
+    made = {each.id: each.node for each in await create(provider, orders_for(provider, len(names)))}
+    assert {each.id: each.node for each in await platform.provider("Ours").list()} == made
+    assert {key: platform.node_learnt(key) for key in platform.vms} == made
+    assert not await platform.provider("ours").list()
+
+
+async def test_a_copy_of_an_instance_with_its_labels_is_not_ours(platform):
+    provider, vm = await one_vm(platform)
+    platform.vms[f"{ZONES[0]}/debug"] = vm | {"name": "debug"}
+    assert len(await provider.list()) == 1
+
+
+async def test_an_instance_is_still_listed_when_its_zone_leaves_the_configuration(platform):
+    await one_vm(platform)
+    assert len(await platform.provider(zones=ZONES[1]).list()) == 1
+
+
+async def test_only_an_unreachable_zone_of_ours_fails_a_listing(platform):
+    provider, _ = await one_vm(platform)
+    platform.unreachable = ["zones/europe-west4-a"]
+    assert await provider.list()
+    platform.unreachable = [f"zones/{ZONES[0]}"]
+    assert (await fault_of(provider.list())).kind is FaultKind.TRANSIENT
+
+
+@pytest.mark.parametrize("action", ["stop", "delete"])
+async def test_a_spot_instance_that_goes_down_by_itself_is_preempted(platform, action):
+    provider, vm = await one_vm(platform, provisioning="spot", preemption_action=action)
+    assert vm["scheduling"]["provisioningModel"] == "SPOT"
+    assert (await provider.list())[0].preemption is None
+    vm["status"] = "STOPPING"
+    assert (await provider.list())[0].preemption == action
+
+
+async def test_our_own_stop_and_deletion_of_a_spot_instance_are_no_preemption(platform):
+    provider, _ = await one_vm(platform, provisioning="spot")
+    await provider.stop(await provider.list())
+    (stopped,) = await provider.list()
+    platform.deletes_slowly = True
+    await provider.delete([stopped])
+    (going,) = await provider.list()
+    assert (stopped.preemption, going.preemption, going.status) == (None, None, Status.DELETING)
+
+
+async def test_flex_start_asks_for_the_run_duration_and_reports_its_end(platform):
+    provider, vm = await one_vm(platform, {"max_run_duration": "2h"}, provisioning="flex-start")
+    assert vm["scheduling"] == {
+        "provisioningModel": "FLEX_START",
+        "maxRunDuration": {"seconds": "7200"},
+        "instanceTerminationAction": "DELETE",
+        "onHostMaintenance": "TERMINATE",
+        "hostErrorTimeoutSeconds": 90,
+    }
+    vm["resourceStatus"] = {"scheduling": {"terminationTimestamp": "2030-01-01T12:00:00.000Z"}}
+    assert (await provider.list())[0].ends_at == NOON
+
+
+async def test_a_reservation_is_named_and_the_templates_labels_are_kept(platform):
+    _, vm = await one_vm(platform, reservation="block-1", provisioning="reserved")
+    assert vm["reservationAffinity"]["values"] == ["block-1"]
+    assert vm["scheduling"]["provisioningModel"] == "RESERVATION_BOUND"
+    assert vm["labels"]["team"] == "physics"
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy", "ends_at", "during"),
+    [
+        (CPU, "MIGRATE", None, Status.RUNNING),
+        (CPU, "TERMINATE", NOON, Status.REPAIRING),
+        (GPU, "TERMINATE", None, Status.REPAIRING),
+    ],
+)
+async def test_maintenance_is_announced_and_can_be_begun(platform, shape, policy, ends_at, during):
+    provider, vm = await one_vm(platform, shape)
+    assert (
+        await fault_of(provider.repair(await provider.list()))
+    ).kind is FaultKind.INVALID_REQUEST
+    vm["scheduling"]["onHostMaintenance"] = policy
+    vm["resourceStatus"] = {"upcomingMaintenance": NOTICE | {"maintenanceStatus": "PENDING"}}
+    (seen,) = await provider.list()
+    assert (seen.maintenance, seen.ends_at) == (Window(NOON, NOON + 3600), ends_at)
+    await provider.repair([seen])
+    assert (await provider.list())[0].status is during
+
+
+async def test_a_start_without_capacity_says_so_and_stays_held(platform):
+    provider, _ = await one_vm(platform)
+    await provider.stop(made := await provider.list())
+    platform.full = set(ZONES)
+    assert (await fault_of(provider.start(made))).kind is FaultKind.NO_CAPACITY
+    assert (await provider.list())[0].held
+
+
+@pytest.mark.parametrize(
+    "text", [None, "hunter2", "[]", '{"type": "hunter2"}', '{"type": "service_account"}', "refused"]
+)
+async def test_bad_credentials_name_their_file_and_quote_nothing(platform, text):
+    platform.accepts_key = False
+    if text is None:
+        platform.key_file.unlink()
+    elif text != "refused":
+        platform.key_file.write_text(text)
+    fault = await fault_of(platform.provider().list())
+    assert fault.kind is FaultKind.CREDENTIALS
+    assert str(platform.key_file) in fault.message
+    assert "hunter2" not in fault.message
+    assert "eyJ" not in fault.message  # the start of the signed assertion
+
+
+def test_a_job_runs_on_compute_engine_and_its_instances_go_afterwards(platform, lab):
+    cluster = lab_on(lab, platform, dynamic(CPU, 2, idle_timeout=2, nodes="Work_[1-2]"))
+    platform.full = {ZONES[0]}
+    run_a_job_and_idle_out(cluster, platform, ["Work_1", "Work_2"])
+    assert TOKEN not in cluster.layout.log("daemon").read_text()
+
+
+def test_a_preempted_static_spot_node_is_started_again(platform, lab):
+    cluster = lab_on(lab, platform, static(CPU), provisioning="spot")
+    cluster.reaches("work-0", "ACTIVE")
+    (key,) = platform.vms
+    platform.set_status(key, "TERMINATED")
+    cluster.moved("work-0", "SUSPENDED", cause="preempted")
+    cluster.moved("work-0", "ACTIVE", nth=2)
+    assert list(platform.vms) == [key]

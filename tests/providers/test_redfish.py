@@ -1,0 +1,146 @@
+"""The `redfish` provider, against sushy-tools."""
+
+import time
+
+import pytest
+
+from slurmhelper.providers.conformance import Conformance, attempt, create, orders_for
+from slurmhelper.providers.contract import FaultKind, ProviderError, Status
+from tests.harness.cluster import CPU, dynamic
+from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
+from tests.providers.platforms.rack import PASSWORD, Rack
+
+
+@pytest.fixture
+async def platform(folder):
+    made = Rack(folder)
+    with made.server:
+        yield made
+        await made.close()
+
+
+class TestConformance(Conformance):
+    faults = tuple(kind for kind in FaultKind if kind is not FaultKind.QUOTA)
+
+
+def asked(platform):
+    return [kind for _, kind, _ in platform.resets]
+
+
+def offering(platform, *reset_types):
+    target = f"{platform.urls['work-0']}/Actions/ComputerSystem.Reset"
+    reset = {"target": target, "ResetType@Redfish.AllowableValues": reset_types}
+    platform.edits["work-0"] = {"Actions": {"#ComputerSystem.Reset": reset}}
+
+
+async def test_a_call_returns_only_once_the_power_has_changed(platform):
+    provider, platform.delay = platform.provider(), 2
+    made = await create(provider, orders_for(provider, 1))
+    assert platform.count() == 1
+    await provider.delete(made)
+    assert platform.count() == 0
+    assert asked(platform) == ["On", "GracefulShutdown"]
+
+
+async def test_a_server_that_ignores_the_shutdown_is_forced_off(platform):
+    provider, platform.hung = platform.provider(shutdown_timeout=0.3), {"work-0"}
+    await provider.delete(await create(provider, orders_for(provider, 1)))
+    assert asked(platform) == ["On", "GracefulShutdown", "ForceOff"]
+    assert platform.resets[2][2] - platform.resets[1][2] >= 0.3
+
+
+async def test_power_on_is_staggered(platform):
+    provider = platform.provider(stagger=0.4)
+    began = time.monotonic()
+    await create(provider, orders_for(provider, 3))
+    assert all(when - began >= 0.4 * turn for turn, (_, _, when) in enumerate(platform.resets))
+    assert len(platform.resets) == 3
+
+
+async def test_only_allowed_reset_types_are_used_and_never_the_toggle(platform):
+    provider = platform.provider()
+    offering(platform, "PushPowerButton", "ForceOff")
+    (fault,) = (await attempt(provider, orders_for(provider, 1))).faults.values()
+    assert fault.kind is FaultKind.INVALID_REQUEST
+    offering(platform, "PushPowerButton", "ForceOn", "ForceOff")
+    await provider.delete(await create(provider, orders_for(provider, 1)))
+    assert asked(platform) == ["ForceOn", "ForceOff"]
+
+
+async def test_a_refusal_to_enter_the_present_state_is_no_failure(platform):
+    class OnOnceAsked(dict):
+        def get(self, key, default):
+            if key[1] == "POST":
+                platform.switch("work-0", "On")
+                return 409
+            return default
+
+    provider, platform.statuses = platform.provider(), OnOnceAsked()
+    await create(provider, orders_for(provider, 1))
+    assert asked(platform) == ["On"]
+
+
+async def test_when_one_bmc_refuses_the_jobs_other_servers_go_off_again(platform):
+    provider, platform.statuses = platform.provider(), {("work-1", "POST"): 403}
+    created = await attempt(provider, orders_for(provider, 2, jobs=(1,)))
+    assert [fault.kind for fault in created.faults.values()] == [FaultKind.CREDENTIALS] * 2
+    assert "ForceOff" in asked(platform)
+    assert platform.count() == 0
+
+
+async def test_a_silent_bmc_makes_its_running_server_unknown_and_stops_nothing_else(platform):
+    provider = platform.provider()
+    await create(provider, orders_for(provider, 2))
+    platform.statuses = {("work-0", "GET"): None, ("work-4", "GET"): None}
+    listed = {each.node: each.status for each in await platform.provider().list()}
+    assert listed == {"work-0": Status.UNKNOWN, "work-1": Status.RUNNING}
+
+
+async def test_critical_health_is_a_host_error_unless_it_is_ignored(platform):
+    platform.switch("work-0", "On")
+    platform.edits["work-0"] = {"Status": {"Health": "Critical"}}
+    assert (await platform.provider().list())[0].status is Status.FAILED
+    assert (await platform.provider(check_health=False).list())[0].status is Status.RUNNING
+
+
+async def test_a_server_that_leaves_the_configuration_is_listed_until_it_is_deleted(platform):
+    platform.switch("work-4", "On")
+    assert await platform.provider().list()
+    smaller = platform.provider(nodeset={"max_dynamic_node_count": 1})
+    await smaller.delete(await smaller.list())
+    assert platform.count() == 0
+    platform.switch("work-4", "On")
+    assert not await smaller.list()
+
+
+async def test_the_system_of_a_bmc_is_discovered_if_it_has_only_one(platform):
+    options = {"nodeset": {"max_dynamic_node_count": 1}, "bmcs": None, "bmc": platform.server.host}
+    platform.collection = ["work-0", "work-1"]
+    with pytest.raises(ProviderError, match="has 2 systems"):
+        await platform.provider(**options).list()
+    platform.collection = ["work-3"]
+    provider = platform.provider(**options)
+    await create(provider, orders_for(provider, 1))
+    assert platform.resets[0][:2] == ("work-3", "On")
+
+
+async def test_the_certificate_is_verified_unless_the_site_says_otherwise(platform):
+    with pytest.raises(ProviderError, match="cannot verify the certificate"):
+        await platform.provider(ca_file=None).list()
+    assert await platform.provider(ca_file=None, verify_tls=False).list() == []
+
+
+async def test_a_wrong_password_is_not_quoted_and_a_new_one_needs_no_restart(platform):
+    provider, file = platform.provider(), platform.folder / "password"
+    file.write_text("hunter2")
+    with pytest.raises(ProviderError) as raised:
+        await provider.list()
+    assert raised.value.fault.kind is FaultKind.CREDENTIALS
+    assert "hunter2" not in raised.value.fault.message
+    file.write_text(PASSWORD, encoding="utf-8")
+    assert await provider.list() == []
+
+
+def test_a_job_powers_servers_on_and_idleness_powers_them_off(platform, lab):
+    cluster = lab_on(lab, platform, dynamic(CPU, 2, idle_timeout=2))
+    run_a_job_and_idle_out(cluster, platform, ["work-0", "work-1"])
