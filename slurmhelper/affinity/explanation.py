@@ -15,7 +15,8 @@ _RULES = (
     ("fullest node", "it has more free NPUs"),
     ("ring affinity", "its ring's free count is a worse fit"),
     ("fullest node", "it has more free NPUs"),
-    ("longest life", "its jobs end sooner"),
+    ("closest end", "its jobs end later, which suits a longer job"),
+    ("weight", "its nodeset has a higher weight"),
 )
 
 

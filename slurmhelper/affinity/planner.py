@@ -20,14 +20,15 @@ class Placement:
 
     @property
     def spoils_a_ring(self) -> bool:
-        """It breaks into an unused ring beside a used one with room. Knowing the next jobs, a
-        plan might choose otherwise."""
-        if len(self.spots) != 1 or self.ring is None or self.demand.fixed_ring is not None:
+        """It leaves a ring that some jobs rank below an unused one, so that they would go to
+        another node. Had they come with it, they would have been planned first."""
+        if len(self.spots) != 1 or self.ring is None:
             return False
         node = self.spots[0].node
-        size = len(node.topology.rings[0])
-        free = [len((node.free - node.faulty).intersection(ring)) for ring in node.topology.rings]
-        return free[self.ring] == size and any(self.demand.npus <= n < size for n in free)
+        ring = node.topology.rings[self.ring]
+        left = len((node.free - node.faulty).intersection(ring)) - self.demand.npus
+        orders = node.topology.preference.values()
+        return any(left in order[order.index(len(ring)) + 1 :] for order in orders)
 
 
 def plan(nodes: Sequence[NpuNode], demands: Sequence[Demand]) -> list[Placement]:

@@ -21,6 +21,7 @@ class NpuNode(NamedTuple):
     policy: Policy = "ascend"
     busy_for: float = 0  # seconds until the last time limit of its jobs ends
     nodeset: str = ""
+    weight: int = 1  # Slurm's: the lighter node is used first
     cpus: int = 0  # free
     memory: int = 0  # free, in MiB
     threads_per_core: int = 1
@@ -36,7 +37,8 @@ class Score(NamedTuple):
     free_before_ring: int  # `free`, in a topology that takes the fullest node first
     choice: int  # the place of the ring's free count in the order of preference
     free: int
-    brevity: float  # minus `busy_for`; only `thrifty` counts it
+    life: float  # `busy_for`, so that long-lived nodes are kept for long jobs; thrifty only
+    weight: int
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,12 @@ def per_node(topology: Topology, npus: int) -> int:
     )
 
 
+def life(node: NpuNode) -> float:
+    return node.busy_for if node.policy == "thrifty" else 0
+
+
 def extension(node: NpuNode, duration: float) -> float:
-    """How much longer the node may have to be paid for. It never rises with `busy_for`."""
+    """How much longer the node may have to be paid for."""
     return max(duration - node.busy_for, 0) if node.policy == "thrifty" else 0
 
 
@@ -115,7 +121,8 @@ def assess(
         len(usable) if topology.fullest_node_first else 0,
         choice,
         len(usable),
-        -node.busy_for if node.policy == "thrifty" else 0,
+        life(node),
+        node.weight,
     )
     return Candidate(node, ring, tuple(devices), score)
 

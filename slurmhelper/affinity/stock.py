@@ -6,14 +6,14 @@ vendor's keys are worked out once for a shelf, and its first node that can take 
 
 import bisect
 import copy
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from slurmhelper.affinity.demand import Demand
-from slurmhelper.affinity.ranking import Candidate, NpuNode, Score, assess, extension
+from slurmhelper.affinity.ranking import Candidate, NpuNode, Score, assess, extension, life
 
 _FEW = 32  # A job that may use only this many nodes has each of them looked at.
-_Entry = tuple[float, int]  # the score's last key, and the node's number
+_Entry = tuple[float, int]  # the score's `life`, and the node's number
 
 
 @dataclass(slots=True)
@@ -23,6 +23,17 @@ class _Shelf:
     # No node here has more. They spare a search when CPUs or memory run out before NPUs do.
     cpus: int = 0
     memory: int = 0
+
+
+def _closest_first(entries: list[_Entry], duration: float) -> Iterator[_Entry]:
+    """The nodes that outlive the job, shortest life first; then the others, longest first."""
+    first, end = bisect.bisect_left(entries, (duration, 0)), len(entries)
+    while True:
+        for index in range(first, end):
+            yield entries[index]
+        if not first:
+            return
+        first, end = bisect.bisect_left(entries, (entries[first - 1][0], 0)), first
 
 
 class Stock:
@@ -72,11 +83,11 @@ class Stock:
         for bound, shelf in self._order(demand.npus, ring):
             if not shelf.entries or (nodesets is not None and shelf.sample.nodeset not in nodesets):
                 continue
-            if best and bound[:-1] > best[:-2]:
+            if best and bound[:-2] > best[:-3]:
                 break
             if entry := self._first(shelf, demand):
                 longer = extension(self._nodes[entry[1]], demand.duration)
-                key = (bound[0], longer, *bound[2:-1], *entry)
+                key = (bound[0], longer, *bound[2:-2], entry[0], bound.weight, entry[1])
                 best = min(best, key) if best else key
         return demand.fit(self._nodes[int(best[-1])], ring) if best else None
 
@@ -84,7 +95,7 @@ class Stock:
         if demand.cpus > shelf.cpus or demand.memory_on(shelf.sample) > shelf.memory:
             return None
         nodes = self._nodes
-        for entry in shelf.entries:
+        for entry in _closest_first(shelf.entries, demand.duration):
             if not demand.obstacle(nodes[entry[1]]):
                 return entry
         shelf.cpus = max(nodes[number].cpus for _, number in shelf.entries)
@@ -129,8 +140,7 @@ class Stock:
         shelf.cpus, shelf.memory = max(shelf.cpus, node.cpus), max(shelf.memory, node.memory)
 
     def _entry(self, number: int) -> _Entry:
-        node = self._nodes[number]
-        return -node.busy_for if node.policy == "thrifty" else 0, number
+        return life(self._nodes[number]), number
 
     def _numbered(self, names: Iterable[str]) -> list[int]:
         return [self._numbers[name] for name in names if name in self._numbers]

@@ -53,6 +53,16 @@ class Capabilities:
         return self.release >= (24, 11)
 
     @property
+    def prefers_across_partitions(self) -> bool:
+        """A job's `Prefer` is tried in all its partitions before any other node is."""
+        return self.release >= (24, 11)
+
+    @property
+    def weighs_cloud_nodes(self) -> bool:
+        """Powered-down nodes are taken by their Weight, where it used to be by name."""
+        return self.release >= (23, 2)
+
+    @property
     def block_topology(self) -> bool:
         return self.release >= (24, 11)
 

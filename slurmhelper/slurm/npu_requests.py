@@ -79,6 +79,7 @@ class Course:
     ring: int | None = None
     node: str | None = None
     shun: frozenset[str] = frozenset()
+    partition: str | None = None  # to be tried first
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,10 @@ class NpuJob:
         prefer = node_feature(to.node) if to.node else self.note.prefer
         if prefer != job.prefer:
             keys.append(f"Prefer={prefer}")
+        partitions = job.partitions.split(",")
+        if to.partition not in (None, partitions[0]) and not slurm.prefers_across_partitions:
+            partitions.sort(key=lambda name: name != to.partition)
+            keys.append(f"Partition={','.join(partitions)}")
         note = replace(self.note, shun=hostlist.fold(sorted(to.shun - self.excluded)))
         if (excluded := self.excluded | to.shun) != nodes_in(job.excluded):
             keys.append(f"ExcNodeList={hostlist.fold(sorted(excluded))}")

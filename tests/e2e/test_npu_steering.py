@@ -179,7 +179,7 @@ def test_small_jobs_backfill_around_a_whole_node_job_and_never_starve_it(lab):
     cluster = npus.start(lab, 1)
     running = submit(cluster, 4, "-t", 10).runs()
     whole = let_through(submit(cluster, 8, "-t", 10))
-    long = [let_through(submit(cluster, 2, "-t", 60)) for _ in range(3)]
+    long = [let_through(submit(cluster, 2, "-t", 60)) for _ in range(2)]
     short = submit(cluster, 4, "-t", 1)
     assert place(short) == ("npu-0", [4, 5, 6, 7])
     assert {job.state for job in (whole, *long)} == {"PENDING"}

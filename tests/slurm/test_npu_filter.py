@@ -103,4 +103,4 @@ def test_a_user_cannot_edit_a_job_past_the_gate(lab):
         assert as_user("scontrol", "update", job, key).returncode == 1, key
     assert as_user("scontrol", "update", plain, "Gres=npu:6").returncode == 1
     assert as_user("scontrol", "update", job, "Comment=fine").returncode == 0
-    assert as_user("scontrol", "update", plain, "Partition=cpu").returncode == 0
+    assert as_user("scontrol", "update", plain, "Licenses=").returncode == 0

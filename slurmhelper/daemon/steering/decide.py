@@ -35,7 +35,12 @@ def decide(picture: Picture, slurm: Capabilities) -> Round:
     changes = []
     for waiter in queue.waiters:
         placement = by_job[waiter.demand.job]
-        changes.append(Change(waiter.job, _course(waiter.job, placement, guarding), placement))
+        course = _course(waiter.job, placement, guarding)
+        if course.node and course.node != waiter.demand.sent_to:
+            holding = picture.reading.nodes[course.node].partitions
+            first = next(p for p in waiter.job.job.partitions.split(",") if p in holding)
+            course = replace(course, partition=first)
+        changes.append(Change(waiter.job, course, placement))
     for job, _ in queue.not_due:
         # It is steered afresh when its time comes. An array's record cannot be named by itself.
         if not job.course.gated and not job.job.tasks:

@@ -31,7 +31,8 @@ log = structlog.get_logger()
 _GLANCE = 0.05  # between looks at the filter's marker file
 _FOLLOW_UP = 0.3  # The filter writes the marker just before its job exists.
 _WHILE_JOBS_WAIT = 1.0
-_GATHER = 1.0
+_BURST_GAP = 0.5
+_LONGEST_BURST = 1.5
 _LONGEST_REST = 60.0  # well within the gate's lease
 _FAREWELL = 3.0
 
@@ -161,8 +162,9 @@ class Steering:
         now = time.monotonic()
         new = {each.job.job.label: each.placement for each in changes if each.job.course.gated}
         self._first_seen = {job: self._first_seen.get(job, now) for job in new}
-        young = all(now < seen + _GATHER for seen in self._first_seen.values())
-        if young and any(each and each.spoils_a_ring for each in new.values()):
+        ages = [now - seen for seen in self._first_seen.values()]
+        arriving = ages and min(ages) < _BURST_GAP and max(ages) < _LONGEST_BURST
+        if arriving and any(each and each.spoils_a_ring for each in new.values()):
             return [each for each in changes if not each.job.course.gated]
         return changes
 

@@ -93,6 +93,7 @@ class Picture:
             policy=nodeset.npu.policy,
             busy_for=max((self._time_left(job) for job in theirs), default=0),
             nodeset=nodeset_name,
+            weight=nodeset.weight,
             cpus=nodeset.cpus - sum(share.cpus for _, share in shares),
             memory=nodeset.memory - sum(share.memory for _, share in shares),
             threads_per_core=nodeset.threads_per_core,

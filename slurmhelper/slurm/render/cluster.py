@@ -101,6 +101,16 @@ def warnings(settings: Settings, slurm: Capabilities, site: Site) -> Iterator[st
             each.default_partition for each in settings.nodesets.values()
         ):
             yield f"default_partition takes over from the partition {record['partitionname']}"
+    for name, members in partitions(settings).items():
+        first_nodes = {
+            min(s.node_names(n), default=""): s.weight for n, s in members.items() if s.size
+        }
+        weights = [first_nodes[node] for node in sorted(first_nodes, key=hostlist.natural_key)]
+        if weights != sorted(weights) and not slurm.weighs_cloud_nodes:
+            yield (
+                f"Slurm {slurm} creates the nodes of the partition {name} in the order of their "
+                "names, not by weight: name the lighter nodeset so that it comes first"
+            )
     select = site.get("SelectType")
     if settings.npu_nodesets and select and not select.endswith("cons_tres"):
         yield f"NPU jobs can share a node only with SelectType=select/cons_tres, not {select}"

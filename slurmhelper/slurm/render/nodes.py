@@ -8,6 +8,7 @@ from slurmhelper import hostlist
 from slurmhelper.config.accelerators import Gpu, Npu
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.settings import Settings
+from slurmhelper.slurm.site import Site
 
 # Our own boot_timeout comes first, because we can say why and requeue at once.
 RESUME_MARGIN = 60
@@ -23,11 +24,11 @@ def node_feature(node: str) -> str:
     return f"at_{node}"
 
 
-def node_lines(settings: Settings) -> Iterator[str]:
+def node_lines(settings: Settings, site: Site) -> Iterator[str]:
     for name, nodeset in settings.nodesets.items():
         offset = 0
         for nodes, feature in _alike(name, nodeset):
-            keys = [f"NodeName={hostlist.fold(nodes)}", *_shape(nodeset)]
+            keys = [f"NodeName={hostlist.fold(nodes)}", *_shape(nodeset, site)]
             if settings.is_local(nodeset):
                 keys += ["NodeAddr=127.0.0.1", "NodeHostname=localhost"]
             if nodeset.first_port:
@@ -49,11 +50,15 @@ def _alike(name: str, nodeset: Nodeset) -> list[tuple[Sequence[str], str]]:
     return [(names, "")] if names else []
 
 
-def _shape(nodeset: Nodeset) -> list[str]:
+def _shape(nodeset: Nodeset, site: Site) -> list[str]:
     cores = nodeset.cpus // (nodeset.sockets * nodeset.threads_per_core)
+    # Slurm complains if a line and the NodeName=DEFAULT above it count sockets in different ways.
+    defaults = [each for each in site.named("NodeName") if each["nodename"].upper() == "DEFAULT"]
+    by_board = any(each.keys() & {"boards", "socketsperboard"} for each in defaults)
+    sockets = "Boards=1 SocketsPerBoard" if by_board else "Sockets"
     return [
         f"CPUs={nodeset.cpus}",
-        f"Boards=1 SocketsPerBoard={nodeset.sockets} CoresPerSocket={cores}",
+        f"{sockets}={nodeset.sockets} CoresPerSocket={cores}",
         f"ThreadsPerCore={nodeset.threads_per_core}",
         f"RealMemory={nodeset.memory}",
     ]

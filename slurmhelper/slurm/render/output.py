@@ -38,7 +38,7 @@ def render(settings: Settings, folder: Path, slurm: Capabilities, site: Site) ->
     files = {
         MAIN_FILE: _conf(
             cluster.cluster_lines(settings, folder, slurm, site),
-            nodes.node_lines(settings),
+            nodes.node_lines(settings, site),
             nodes.partition_lines(settings),
         ),
         "gres.conf": _conf(gres),

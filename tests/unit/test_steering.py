@@ -1,0 +1,190 @@
+"""From a reading of Slurm to the updates that are sent."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from slurmhelper import hostlist
+from slurmhelper.config.nodeset import Nodeset
+from slurmhelper.daemon.steering.decide import decide
+from slurmhelper.daemon.steering.picture import Picture, Reading
+from slurmhelper.daemon.steering.waiting import TASKS_AHEAD
+from slurmhelper.hooks.devices import holds
+from slurmhelper.lifecycle.observation import NodeView
+from slurmhelper.slurm.capabilities import Capabilities
+from slurmhelper.slurm.commands import SlurmError
+from slurmhelper.slurm.gate import PLACEHOLDER
+from slurmhelper.slurm.jobs import Job, Share, numbers, parse_jobs
+from slurmhelper.slurm.npu_nodes import NodeFacts, satisfies
+from slurmhelper.slurm.npu_requests import Note
+
+OLD, NEW = Capabilities((22, 5)), Capabilities((24, 11))
+NODESET = Nodeset(cpus=16, memory="4G", accelerator={"kind": "npu"}, max_dynamic_node_count=2)
+SLURM_USER = 64030
+
+
+def waiting(gres, number=1, **keys):
+    fields = {"partitions": "npu", "gres": f"gres/{gres}", "licences": "npugate"}
+    fields["admin_comment"] = Note(gres).written_into("")
+    return Job(number, str(number), **fields | keys)
+
+
+def running(node, positions, number=90, **keys):
+    shares = (Share(node, tuple(positions), 1, 1),)
+    return Job(number, str(number), frozenset({"RUNNING"}), shares=shares, **keys)
+
+
+def placeholder(position, number=80):
+    keys = {"name": PLACEHOLDER, "user": SLURM_USER, "required": "npu-0", "gres": "npu:hccs0:1"}
+    return running("npu-0", [position], number, **keys)
+
+
+def turn(*jobs, slurm=NEW, faults=(), flags=(), **options):
+    def facts(node):
+        view = NodeView("IDLE", frozenset({"CLOUD", *(flags if node == "npu-0" else ())}))
+        return NodeFacts(view, frozenset({"npu"}), frozenset({f"at_{node}"}))
+
+    reading = Reading(1000, jobs, {node: facts(node) for node in ("npu-0", "npu-1")})
+    faulty = {"npu-0": frozenset(faults)}
+    picture = Picture(reading, {"npu": NODESET}, faulty, user=SLURM_USER, embargoes={}, **options)
+    return decide(picture, slurm)
+
+
+def updates(*jobs, slurm=NEW, **options):
+    changes = turn(*jobs, slurm=slurm, **options).changes
+    return {each.job.job.label: each.job.updates(each.course, slurm) for each in changes}
+
+
+def test_other_gres_and_the_users_licences_are_kept_and_the_gate_is_lifted_last():
+    job = waiting("nic:1,npu:2", licences="matlab:2,npugate")
+    steps = [["Gres=npu:hccs0:2,nic:1"], ["Prefer=at_npu-0", "Licenses=matlab:2"]]
+    assert updates(job) == {"1": steps}
+    assert updates(job, slurm=OLD) == {"1": [["TresPerNode="], *steps]}
+
+
+def test_a_job_that_is_on_course_gets_no_update():
+    sent = replace(waiting("npu:2"), gres="gres/npu:hccs1:2", licences="", prefer="at_npu-1")
+    assert updates(sent) == {}
+
+
+def test_a_job_is_gated_again_while_its_ring_changes_and_old_releases_keep_the_ring():
+    sent = replace(waiting("npu:4"), gres="gres/npu:hccs0:4", licences="", prefer="at_npu-0")
+    busy = running("npu-0", [0]), running("npu-1", [0], 91)
+    assert updates(sent, *busy) == {
+        "1": [["Licenses=npugate"], ["Gres=npu:hccs1:4"], ["Licenses="]]
+    }
+    assert updates(sent, *busy, slurm=OLD) == {"1": [["Prefer="]]}
+
+
+def test_a_job_that_lost_its_gres_between_two_updates_gets_it_back():
+    assert ["Gres=npu:hccs0:2"] in updates(replace(waiting("npu:2"), gres=""), slurm=OLD)["1"]
+
+
+def test_a_job_from_before_the_filter_is_steered_and_keeps_its_admin_comment():
+    steps = updates(waiting("npu:2", licences="", admin_comment="vip"))["1"]
+    assert "AdminComment=vip slurmhelper(gres=npu:2;prefer=;shun=)" in steps[-1]
+
+
+@pytest.mark.parametrize("keys", [{"node_count": 2}, {"may_grow": True}])
+def test_a_job_that_may_take_several_nodes_gets_only_a_ring(keys):
+    assert updates(waiting("npu:2", **keys)) == {"1": [["Gres=npu:hccs0:2"], ["Licenses="]]}
+
+
+@pytest.mark.parametrize(
+    "keys", [{"priority": 0}, {"dependency": "after:7"}, {"eligible_at": 2000}]
+)
+def test_a_job_stays_at_the_gate_until_it_is_due(keys):
+    assert updates(waiting("npu:2", **keys)) == {}
+
+
+@pytest.mark.parametrize("flag", ["DRAIN", "POWERING_DOWN", "POWER_DOWN", "NOT_RESPONDING", "FAIL"])
+def test_no_job_is_sent_to_a_node_that_takes_none(flag):
+    assert "Prefer=at_npu-1" in updates(waiting("npu:2"), flags=[flag])["1"][-1]
+
+
+def test_a_job_under_a_limit_is_left_alone_and_keeps_nobody_from_its_devices():
+    sent = {"gres": "gres/npu:hccs0:4", "licences": "", "prefer": "at_npu-0"}
+    limited = replace(waiting("npu:4", reason="QOSMaxJobsPerUserLimit"), **sent)
+    assert updates(limited, waiting("npu:8", 2)) == {"2": [["Prefer=at_npu-0", "Licenses="]]}
+
+
+def test_an_array_lets_through_what_fits_and_a_few_more_or_what_its_throttle_allows():
+    array = waiting("npu:4", array=1, tasks="1-10000")
+    assert list(updates(array)) == [f"1_{task}" for task in range(1, 5 + TASKS_AHEAD)]
+    task = running("npu-0", range(4), array=1)
+    assert list(updates(replace(array, tasks="4-99:4%3", throttle=3), task)) == ["1_4", "1_8"]
+
+
+def test_a_job_for_a_ring_with_a_fault_waits_until_a_placeholder_holds_it():
+    job = waiting("npu:hccs0:2", required="npu-0")
+    first = turn(job, faults=[2])
+    assert not first.changes
+    assert [(each.node, each.npus) for each in first.guarding.submit] == [
+        ("npu-0", 2),
+        ("npu-0", 1),
+    ]
+    second = turn(job, placeholder(0), placeholder(2, 81), faults=[2])
+    assert (second.guarding.cancel, second.guarding.submit) == ([80], [])
+    assert second.changes[0].course.node == "npu-0"
+
+
+def test_a_ring_whose_placeholder_does_not_start_is_passed_over():
+    full = running("npu-1", range(8))
+    found = turn(waiting("npu:3"), full, faults=[2], unguardable=["npu-0"]).changes[0].course
+    assert (found.gated, found.ring, found.node) == (False, 1, "npu-0")
+
+
+def test_a_lone_placeholder_goes_and_waiting_jobs_avoid_its_node_beside_their_own_exclusions():
+    jobs = waiting("npu:hccs0:4", excluded="own7"), placeholder(0), running("npu-1", [0])
+    assert turn(*jobs, faults=[0]).guarding.cancel == [80]
+    assert "ExcNodeList=npu-0,own7" in updates(*jobs, faults=[0])["1"][-1]
+    note = Note("npu:hccs0:4", shun="npu-0").written_into("")
+    shunning = replace(jobs[0], excluded="npu-0,own7", admin_comment=note)
+    assert "ExcNodeList=own7" in updates(shunning, jobs[2])["1"][-1]
+
+
+def test_a_users_job_with_the_placeholders_name_is_an_ordinary_job():
+    assert turn(replace(placeholder(0), user=1000), faults=[0]).guarding.cancel == []
+
+
+def test_a_note_survives_any_text_in_it_and_around_it():
+    note = Note("npu:2", "(a|b)&c;shun=x) slurmhelper(", "n[1-3]")
+    assert Note.find(note.written_into(Note("npu:8").written_into("theirs") + " more")) == note
+
+
+@pytest.mark.parametrize(
+    ("constraint", "met"),
+    [
+        ("a", 1),
+        ("c", 0),
+        ("a&b", 1),
+        ("a,c", 0),
+        ("c|b", 1),
+        ("a|c&d", 0),
+        ("a|(c&d)", 1),
+        ("[c|a*2]", 1),
+    ],
+)
+def test_a_constraint_is_read_from_left_to_right(constraint, met):
+    assert satisfies({"a", "b"}, constraint) == bool(met)
+
+
+@pytest.mark.parametrize(
+    "text", ["", '{"jobs": [', "{}", "[]", json.dumps({"errors": [{"error": "down"}], "jobs": []})]
+)
+def test_a_failed_or_cut_reading_is_not_an_empty_queue(text):
+    with pytest.raises(SlurmError):
+        parse_jobs(text)
+
+
+def test_task_lists_are_read_with_their_steps_and_without_their_throttle():
+    assert list(numbers("1,4-6,10-14:2%5")) == [1, 4, 5, 6, 10, 12, 14]
+
+
+@pytest.mark.parametrize("hosts", ["n[8-11]", "n[008-011,20],m", "n1,n-[1-2],n10"])
+def test_the_task_prolog_finds_a_node_in_a_hostlist(hosts):
+    names = ["m", "n", "n1", "n8", "n08", "n008", "n10", "n010", "n12", "n20", "n-1", "n-10"]
+    assert [n for n in names if holds(hosts, n)] == [
+        n for n in names if n in hostlist.expand(hosts)
+    ]
