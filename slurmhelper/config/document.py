@@ -99,12 +99,7 @@ class _Reader:
             self._check_size(text)
             root = yaml.compose(text, Loader=_LOADER)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = " ".join(filter(None, [error.context, error.problem]))
-            if "\t" in "".join(text.split("\n")[line - 1 : line]):
-                problem = "a tab, where YAML allows only spaces"
-            elif error.context_mark and error.context_mark.line + 1 != line:
-                problem += f", in what begins on line {error.context_mark.line + 1}"
+            line, problem = _syntax_problem(error, text)
             raise self._refuse(line, f"not valid YAML: {problem}") from None
         data = {} if root is None else self._convert(root, (), 0)
         if not isinstance(data, dict):
@@ -202,6 +197,24 @@ class _Reader:
     def describe(self, error: ErrorDetails) -> str:
         subject = f"{_dotted(key)}: " if (key := _key(error)) else ""
         return str(self._refuse(self.line_of(error), subject + _explain(error)))
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = text.split("\n")
+    there = "".join(lines[line - 1 : line])
+    if "\t" in there:
+        return line, "a tab, where YAML allows only spaces"
+    if there.lstrip().startswith("```"):
+        return line, "a Markdown fence: remove the line"
+    # The parser takes this for part of a word, and stumbles only later.
+    for number, each in enumerate(lines[:line], 1):
+        if re.search(r"^ *\xa0|^[^#]*[:-]\xa0", each):
+            return number, "a non-breaking space, as from a web page: type an ordinary one"
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    if error.context_mark and error.context_mark.line + 1 != line:
+        problem += f", in what begins on line {error.context_mark.line + 1}"
+    return line, problem
 
 
 def _key(error: ErrorDetails) -> Key:

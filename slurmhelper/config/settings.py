@@ -163,6 +163,9 @@ class Settings(_Paths):
                 f"not {self.socket_path}",
             )
         self._check_names()
+        for name, nodeset in self.nodesets.items():
+            if objection := self.providers[nodeset.provider or ""].objection(name, nodeset):
+                raise complaint(("nodesets", name, objection[0]), objection[1])
         if self.cost.budgets and not any(each.price for each in self.nodesets.values()):
             raise complaint(
                 ("cost", f"{next(iter(self.cost.budgets))}_budget"),

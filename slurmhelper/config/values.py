@@ -36,7 +36,7 @@ def shown(value: object) -> str:
     """A value as it is quoted in a complaint."""
     if isinstance(value, dict | list):
         return "a section" if isinstance(value, dict) else "a list"
-    text = repr(value)
+    text = "an empty value" if value is None else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

@@ -18,6 +18,11 @@ from slurmhelper.store.database import Changes
 
 log = structlog.get_logger()
 
+_TROUBLE = (
+    *("breaker_opened", "budget_exceeded", "budget_warning", "cooldown", "events_dropped"),
+    *("npu_failed", "provider_error", "reload_rejected"),
+)
+
 
 def configure(options: Log) -> None:
     journal = systemd.journal_is_stderr()
@@ -74,7 +79,8 @@ def log_events(changes: Changes) -> None:
             what = f"{data['from']} -> {data['to']}" if moved else event.type
             alike[what, str(data.get("cause", ""))].append(event)
         else:
-            log.info(event.type, subject=event.subject, message=data.get("message"))
+            say = log.warning if event.type.partition(".")[2] in _TROUBLE else log.info
+            say(event.type, subject=event.subject, message=data.get("message"))
     for (what, cause), events in alike.items():
         nodes = hostlist.fold(event.subject for event in events)[:500]
         say = log.warning if what.endswith("FAILED") else log.info

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import signal
 import time
 from collections.abc import Iterator
@@ -47,6 +48,9 @@ async def _serve(path: Path, settings: Settings) -> None:
         stack.push_async_callback(slurm.close)
         listener = systemd.passed_socket() or control.listen(settings.socket_path)
         log.info("started", cluster=settings.cluster, slurm=str(release), client=slurm.name)
+        # A full collection stops the event loop. This spares it the modules and the fleet.
+        gc.collect()
+        gc.freeze()
         await Service(path, fleet, journal, slurm).run(listener)
 
 

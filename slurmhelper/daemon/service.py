@@ -201,6 +201,7 @@ class Service:
             "broker_connected": publisher.connected if publisher else None,
             "last_sequence": journal.last_sequence,
             "undelivered": journal.last_sequence - journal.delivered if publisher else 0,
+            "tasks": len(asyncio.all_tasks()),
             "waiting_prologs": len(self.cycle.prologs),
             "problems": problems,
             "embargoes": status.embargoes(fleet),

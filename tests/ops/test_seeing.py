@@ -85,7 +85,8 @@ def test_history_and_events_give_what_the_broker_carried(lab, background):
     told = cluster.cli("history", "cpu-0").stdout
     assert re.search(r"ACTIVE > SUSPENDING +operator +an operator asked for stop", told)
     assert cluster.cli("history", "cpu-1").stdout == "No event about cpu-1 is stored.\n"
-    assert cluster.cli("history", "cpu-9", check=False).returncode == 2
+    for unknown in ("cpu-9", "cpu-\udcff"):
+        assert cluster.cli("history", unknown, check=False).returncode == 2
 
     (entry,) = json.loads(cluster.cli("status", "cpu-0", "--json").stdout)["nodes"]
     check_node_state(entry)

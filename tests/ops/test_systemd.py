@@ -84,7 +84,8 @@ class Machine:
         """Runs the shell commands under this heading of the installation guide."""
         guide = (CHECKOUT / "docs/install.md").read_text()
         section = next(part for part in guide.split("\n## ") if part.startswith(heading))
-        return self.sh("\n".join(re.findall(r"(?s)```sh\n(.*?)```", section)))
+        script = "\n".join(re.findall(r"(?s)```sh\n(.*?)```", section))
+        return self.sh(re.sub(r".*/pip install.*", "", script))  # There is no network.
 
 
 @pytest.fixture
@@ -181,7 +182,7 @@ def test_the_shipped_units_serve_a_cluster_from_installation_to_removal(machine)
     machine.write("/etc/slurmhelper/slurmhelper.yaml", f"{CONFIG}typo: 1\n")
     machine.sh("! systemctl reload slurmhelper")
     machine.write("/etc/slurmhelper/slurmhelper.yaml", CONFIG)
-    until(lambda: "line 9: typo: unknown key" in machine.journal(), "the reason in the journal")
+    until(lambda: "line 9: typo: unknown key" in machine.journal("-p warning"), "a warning")
 
     # The watchdog leaves a sound daemon alone for longer than its limit, and replaces a hung one.
     began = int(machine.unit("ExecMainStartTimestampMonotonic")) / 1e6
@@ -199,6 +200,11 @@ def test_the_shipped_units_serve_a_cluster_from_installation_to_removal(machine)
     machine.sh("systemctl stop slurmhelper.service; /etc/slurm/slurmhelper/hooks/resume queued-1")
     until(lambda: "nodes=queued-1" in machine.journal(), "the queued hook")
     assert "hook received" not in machine.journal("-p warning")
+
+    machine.follow("Upgrade")
+    machine.follow("4.")
+    machine.reaches(job, "RUNNING")
+    assert "0 errors" in machine.sh("slurmhelper doctor")
 
     machine.sh(f"scancel {job}")
     machine.follow("Removal")

@@ -129,6 +129,8 @@ def test_the_clean_file_means_what_it_says(saved):
         ("count: 8", "count: 9999999", "9: nodesets.cpu.max_dynamic_node_count: expected a number"),
         ("    memory", "\tmemory", "7: not valid YAML: a tab, where YAML allows only spaces"),
         ("    memory", "   memory", "7: not valid YAML: "),
+        ("cluster: ", "cluster:\xa0", "1: not valid YAML: a non-breaking space"),
+        ("cluster", "```yaml\ncluster", "1: not valid YAML: a Markdown fence"),
         ("16G", "*size", "7: not valid YAML: found undefined alias"),
         ("16G", "!env SIZE", "7: the tag '!env' means nothing here"),
         ("demo", "de\x00mo", "1: a control character"),
