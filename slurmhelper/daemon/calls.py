@@ -65,6 +65,7 @@ class Calls:
         self._wake = wake
         self._arrived: dict[str, Listing] = {}
         self._nudges: dict[str, asyncio.Event] = {}
+        self._absorbing = asyncio.Lock()
         self._listers: list[asyncio.Task[None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -113,11 +114,14 @@ class Calls:
                     result = await getattr(provider, batch.call.value)(instances)
         except Exception as error:
             result = _fault(error)
-        results = list(outcomes(batch, result, random.uniform(0.5, 1)))
+        async with self._absorbing:  # Many batches can end at once, and must not hog the loop.
+            results = list(outcomes(batch, result, random.uniform(0.5, 1)))
+            for index, (record, _) in enumerate(batch.items):
+                if index % 100 == 0:
+                    await asyncio.sleep(0)
+                self._fleet.call_ended(record.group.name, results[index], time.time())
         for fault in {outcome.fault for outcome in results if outcome.fault}:
             log.warning(f"{batch.call} failed", **about, kind=fault.kind.value, error=fault.message)
-        for (record, _), outcome in zip(batch.items, results, strict=True):
-            self._fleet.call_ended(record.group.name, outcome, time.time())
         if nudge := self._nudges.get(batch.provider):
             nudge.set()
         self._wake()

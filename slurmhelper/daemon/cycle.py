@@ -105,6 +105,7 @@ class Cycle:
     async def _act(self, work: Work) -> None:
         for batch in work.batches(self._fleet.settings.providers):
             self.calls.start(batch)
+            await asyncio.sleep(0)
         for nodes, order, reason in work.grouped_updates():
             about = {"nodes": hostlist.fold(nodes)[:200], "state": order.value}
             try:

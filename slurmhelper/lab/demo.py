@@ -1,5 +1,6 @@
 """`slurmhelper demo`: a lab, three kinds of job, and what the broker says about them."""
 
+import functools
 import itertools
 import os
 import shlex
@@ -100,7 +101,7 @@ class _Show:
         jobs: list[int] = []
         for burst in ((3, 4, 1), (2, 1), (2,)):
             jobs += [self._sbatch(f"--gres=npu:{n}", "--wrap", "sleep 600") for n in burst]
-            self._until(lambda: self._all_placed(jobs))
+            self._until(functools.partial(self._all_placed, jobs))
             for node, rings in self._rings().items():
                 self._console.print(Text.assemble(f"{'':12}{node:10}", *_ring_cells(rings)))
         self._slurm("scancel", *map(str, jobs))

@@ -1,7 +1,7 @@
 """A running group: what ends its service, in order of urgency."""
 
 from slurmhelper.config.values import format_duration
-from slurmhelper.lifecycle import deleting, machines, notices, service
+from slurmhelper.lifecycle import deleting, holds, machines, notices, service
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.lifecycle.instance import Status
 from slurmhelper.lifecycle.observation import Power
@@ -30,7 +30,7 @@ def active(d: Draft) -> None:
         service.flag(d)
     else:
         for name, node in d.nodes.items():
-            if node.held_by_us:
+            if node.held_by_us and not holds.hold_on(d, name):
                 service.resume(d, name)
     d.wait("in service", provider=d.seen.instances is None)
 

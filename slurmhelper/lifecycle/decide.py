@@ -37,6 +37,8 @@ def decide(record: Record, seen: Observation) -> Decision:
         visited.add(state)
         _RULES[state](d)
         if d.record.state is state:
+            if len(visited) > 1 and d.record.holds:  # They may no longer be exposed.
+                d.wake(seen.now)
             return d.decision
         # Once something is sent the reading is stale, so the next state waits for a new one.
         if d.decision.updates or d.decision.operation or d.record.state in visited:

@@ -1,15 +1,17 @@
 """Keeping an administrator's DRAIN or DOWN, and its reason.
 
-Slurm erases a hold or its reason when it powers down a flagged node, at ResumeTimeout, at some
-registrations, and on `resume`. So a hold is copied to the record while it is exposed, put back
-afterwards, and then forgotten.
+Slurm erases a hold or its reason when it powers a node up, when it powers down a flagged one, at
+ResumeTimeout, at some registrations, and on `resume`. So a hold is copied to the record while it is
+exposed, put back afterwards, and then forgotten.
 """
 
 from dataclasses import replace
 
 from slurmhelper.lifecycle.decision import Draft, Order
-from slurmhelper.lifecycle.observation import Power
+from slurmhelper.lifecycle.observation import NodeView, Power
 from slurmhelper.lifecycle.record import Hold
+
+_ERASED = "its reason was erased at power-up"
 
 
 def hold_on(d: Draft, name: str) -> Hold | None:
@@ -38,22 +40,31 @@ def track(d: Draft) -> None:
     kept = {hold.node: hold for hold in d.record.holds}
     for name, node in d.nodes.items():
         hold, shown = kept.get(name), _shown(d, name)
-        exposed = node.flagged or node.power is Power.BOOTING or bool(d.record.hosts)
+        rising = node.power is Power.BOOTING or "POWER_UP" in node.flags
+        exposed = node.flagged or rising or bool(d.record.hosts)
+        if hold and not node.reason:
+            shown = None
         if shown and (hold is None or shown.reason != hold.reason or _same(shown, hold)):
             _store(d, name, shown if exposed else None)
         elif hold is None:
             continue
-        elif not hold.erased and node.power is hold.power and not (node.down or node.drained):
-            _store(d, name, None)  # Nothing else has happened, so the administrator lifted it.
+        elif _lifted(hold, node):
+            _store(d, name, None)
         elif not node.flagged and not (shown and _covers(shown, hold)):
             put_back(d, hold)
+
+
+def _lifted(hold: Hold, node: NodeView) -> bool:
+    """It is gone, and nothing has happened that would have erased it."""
+    harmless = node.power is hold.power or (hold.power, node.power) == (Power.LEAVING, Power.OFF)
+    return harmless and not (hold.erased or node.down or node.drained)
 
 
 def _shown(d: Draft, name: str) -> Hold | None:
     node = d.nodes[name]
     if not node.held_by_admin:
         return None
-    return Hold(name, node.drained, node.down, node.reason, node.power)
+    return Hold(name, node.drained, node.down, node.reason or _ERASED, node.power)
 
 
 def _same(one: Hold, other: Hold) -> bool:

@@ -63,6 +63,8 @@ class NodeView:
 
     @property
     def held_by_us(self) -> bool:
+        if not self.reason:  # Slurm erases it at power-up, which can cross our own DOWN.
+            return self.down and not self.drained
         return (self.down or self.drained) and self.reason.startswith(OUR_REASON)
 
     @property

@@ -87,6 +87,7 @@ def bring_up(d: Draft) -> bool:
     resumed = {update.node for update in d.decision.updates}
     for name in d.powered(Power.OFF):
         if name not in resumed and "POWER_UP" not in d.nodes[name].flags and not d.nodes[name].busy:
+            holds.remember(d, name)
             d.send(Order.POWER_UP, name)
     repeating = any("POWER_UP" in node.flags for node in d.nodes.values())
     return d.all_powered(Power.BOOTING) and not repeating

@@ -142,8 +142,10 @@ class Cluster:
 
     def slurm_node(self, node):
         shown = self.run("scontrol", "show", "node", node).stdout
-        reason = re.search(r"^\s*Reason=(.*) \[", shown, re.MULTILINE)
-        return dict(re.findall(r"(\w+)=(\S*)", shown)) | {"Reason": reason[1] if reason else ""}
+        reason = re.search(r"^\s*Reason=(.*?)( \[\S+\])?$", shown, re.MULTILINE)
+        return dict(re.findall(r"(\w+)=(\S*)", shown)[::-1]) | {
+            "Reason": reason[1] if reason else ""
+        }
 
     def flags(self, node):
         return set(self.slurm_node(node)["State"].split("+"))

@@ -163,6 +163,7 @@ class SlurmModel:
         if "POWERED_DOWN" in flags and (node.job or "POWER_UP" in flags):
             flags -= {"POWERED_DOWN", "POWER_UP"}
             flags.add("POWERING_UP")
+            node.reason = ""
         elif node.on and not node.job and ("POWER_DOWN" in flags or self._idle(node, now)):
             if "POWER_DOWN" in flags:
                 flags -= {"POWER_DOWN", "DRAIN"}
