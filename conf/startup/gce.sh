@@ -20,7 +20,7 @@ if worker=$(metadata attributes/agent-worker-number 2>/dev/null); then
 else
     name=$(metadata name)
     case ${name##*-} in
-    n*) node=${name%-*} ;;
+    n??????????) node=${name%-*} ;;
     *) node=$(metadata attributes/slurmhelper-nodes | awk -v n="$name" '$1 == n { print $2 }') ;;
     esac
 fi

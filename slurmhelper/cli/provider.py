@@ -51,7 +51,7 @@ def prove(
         # asyncio turns SIGINT into a cancellation, which lets the instance be deleted.
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-        asyncio.run(trial.Trial(provider, group, _say).run(real_nodes=bool(node)))
+        asyncio.run(trial.Trial(provider, group, _say).run())
     print(f"The provider {group.provider} works for the nodeset {nodeset}.")
 
 

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from slurmhelper.config.document import Section
+from slurmhelper.config.document import Section, complaint
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.values import AnyCase, Duration, Interval
 
@@ -40,3 +40,9 @@ class CommandSettings(ProviderSettings):
     suspend: Argv | None = None
     repair: Argv | None = None
     timeout: Interval = 300
+
+    @model_validator(mode="after")
+    def _can_return(self) -> "CommandSettings":
+        if (self.stop or self.suspend) and not self.start:
+            raise complaint(("stop" if self.stop else "suspend",), "expected a start program too")
+        return self

@@ -38,14 +38,15 @@ class Trial:
         self._provider = provider
         self._group = group
         self._say = say
+        self._real_nodes = group in provider.settings.groups
         self._patience = provider.settings.nodesets[group.nodeset].boot_timeout
         self._made: Sequence[Instance] = ()
-        self._unsure = False  # whether an instance may exist that we have no id for
+        self._unsure = False  # whether an instance may exist that no listing has shown
 
-    async def run(self, *, real_nodes: bool) -> None:
+    async def run(self) -> None:
         try:
             if earlier := await self._list():
-                if real_nodes:
+                if self._real_nodes:
                     raise Failure(f"{earlier[0].node} has an instance: choose another with --node")
                 self._say("An earlier test left an instance.")
                 await self._delete()
@@ -76,7 +77,6 @@ class Trial:
         self._made = await _insist("create", create)
         if sorted(each.node for each in self._made) != sorted(group.nodes):
             raise Failure("create did not answer with one instance for each node")
-        self._unsure = False
         self._say(f"Created {self._made[0].id} in {time.monotonic() - began:.1f}s.")
         wanted = _keys(self._made)
         deadline = time.monotonic() + self._provider.options.listing_lag
@@ -84,23 +84,28 @@ class Trial:
             if time.monotonic() > deadline:
                 raise Failure(f"{self._made[0].id} was created, but is not listed")
             await asyncio.sleep(_PAUSE)
+        self._unsure = False
         for each in listed:
             self._say(f"Listed {each.node}: {each.status}, at {each.address or 'no address yet'}.")
-            if each.status is Status.FAILED:
+            # A made-up node's slurmd is bound to fail.
+            if each.status is Status.FAILED and self._real_nodes:
                 raise Failure(f"the instance has failed: {each.message}")
 
     async def _delete(self) -> None:
         began, doomed, deleted = time.monotonic(), self._made, False
         watch_until = began + self._provider.options.listing_lag * self._unsure
+        if watch_until > began:
+            self._say("Watching for an instance that is not listed yet...")
         try:
             while True:
                 if doomed:
                     await _insist("delete", functools.partial(self._provider.delete, doomed))
                     deleted = True
-                listed = await self._list()
-                if not listed and (deleted or time.monotonic() >= watch_until):
+                if listed := await self._list():
+                    watch_until = began
+                elif time.monotonic() >= watch_until:
                     break
-                if time.monotonic() > max(began + self._patience, watch_until):
+                if listed and time.monotonic() > began + self._patience:
                     raise Failure("it is still listed after its deletion")
                 doomed = [each for each in listed if each.status is not Status.DELETING]
                 await asyncio.sleep(_PAUSE)

@@ -99,6 +99,13 @@ async def test_an_unknown_or_protected_instance_does_not_spare_the_rest_of_a_del
     assert list(platform.instances()) == [protected.id]
 
 
+async def test_a_copy_of_an_instance_with_its_tags_is_not_ours(platform):
+    provider, instance = await one_instance(platform)
+    copied = [{"ResourceType": "instance", "Tags": platform.instances()[instance]["Tags"]}]
+    platform.ec2.run_instances(ImageId="ami-1", MinCount=1, MaxCount=1, TagSpecifications=copied)
+    assert [each.id for each in await provider.list()] == [instance]
+
+
 async def test_the_notice_of_a_spot_interruption_is_a_preemption(platform):
     provider, instance = await one_instance(platform, provisioning="spot")
     (asked,) = platform.sent("RunInstances")

@@ -105,11 +105,14 @@ async def test_critical_health_is_a_host_error_unless_it_is_ignored(platform):
 
 async def test_a_server_that_leaves_the_configuration_is_listed_until_it_is_deleted(platform):
     platform.switch("work-4", "On")
+    platform.switch("work-3", "On")
     assert await platform.provider().list()
+    platform.switch("work-3", "Off")
     smaller = platform.provider(nodeset={"max_dynamic_node_count": 1})
     await smaller.delete(await smaller.list())
     assert platform.count() == 0
     platform.switch("work-4", "On")
+    platform.switch("work-3", "On")
     assert not await smaller.list()
 
 

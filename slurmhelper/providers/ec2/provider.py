@@ -68,7 +68,7 @@ class Ec2Provider(Provider[Ec2Settings]):
     def _request(self, launch: Launch) -> dict[str, Any]:
         template, nodes = self.options.launch_template, launch.nodes
         named_by = "Id" if re.fullmatch("lt-[0-9a-f]{8,}", template) else "Name"
-        tagged = tags.for_launch(self.settings.cluster, launch.nodeset, nodes)
+        tagged = tags.for_launch(self.settings.cluster, launch.nodeset, launch.id, nodes)
         instance_type, _, subnet = launch.place.partition("/")
         spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         request = {

@@ -26,7 +26,8 @@ def tags_of(described: Reply) -> dict[str, str]:
 def read_instance(described: Reply, warned: bool) -> Instance | None:
     """None for one that has our cluster's tag but was not launched by us."""
     tagged = tags_of(described)
-    if not (node := tags.node_of(tagged, described.get("AmiLaunchIndex", 0))):
+    node = tags.node_of(tagged, described.get("AmiLaunchIndex", 0))
+    if not node or described.get("ClientToken") not in (None, "", tagged.get(tags.LAUNCH)):
         return None
     reason = described.get("StateReason", {})
     preempted = warned or reason.get("Code") == "Server.SpotInstanceTermination"

@@ -7,6 +7,7 @@ from slurmhelper.providers.batches import chunks
 
 CLUSTER = "slurmhelper:cluster"
 NODESET = "slurmhelper:nodeset"
+LAUNCH = "slurmhelper:launch"  # the client token, which a copy of the instance does not share
 HELD = "slurmhelper:held"
 
 _NODES = "slurmhelper:nodes:"
@@ -22,10 +23,10 @@ def most_nodes(nodes: Sequence[str]) -> int:
     return _NODE_TAGS * _per_tag(nodes)
 
 
-def for_launch(cluster: str, nodeset: str, nodes: Sequence[str]) -> dict[str, str]:
+def for_launch(cluster: str, nodeset: str, launch: str, nodes: Sequence[str]) -> dict[str, str]:
     parts = chunks(nodes, _per_tag(nodes))
     listed = {f"{_NODES}{index}": " ".join(part) for index, part in enumerate(parts)}
-    return {CLUSTER: cluster, NODESET: nodeset, **listed}
+    return {CLUSTER: cluster, NODESET: nodeset, LAUNCH: launch, **listed}
 
 
 def node_of(tags: Mapping[str, str], launch_index: int) -> str | None:

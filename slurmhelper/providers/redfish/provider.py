@@ -139,6 +139,9 @@ class RedfishProvider(Provider[RedfishSettings]):
                 if node not in notes:  # It was on before we came, or the notes were lost.
                     with contextlib.suppress(OSError):
                         await asyncio.to_thread(self._notes.add, node, note)
+            elif isinstance(seen, System) and node not in self._configured:
+                with contextlib.suppress(OSError):  # Whoever switches it on next owns it.
+                    await asyncio.to_thread(self._notes.erase, node)
             elif isinstance(seen, Fault) and node in notes:
                 unknown = self._instance(node, note.nodeset, Status.UNKNOWN)
                 listed.append(replace(unknown, message=seen.message, held=note.held))

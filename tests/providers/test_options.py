@@ -1,0 +1,96 @@
+"""The providers' settings, their optional extras, and the examples in their pages."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from slurmhelper.errors import BadInput
+from slurmhelper.providers.registry import load_settings
+from tests.harness.cluster import CPU, TPU, dynamic
+
+DOCS = Path(__file__).parents[2] / "docs"
+GCE = {"type": "gce", "project": "my-project", "zones": "us-east1-b", "template": "compute"}
+SLICES = GCE | {"template": None, "tpu": {"runtime_version": "v", "startup_script": "s"}}
+EC2 = {"type": "ec2", "region": "us-east-1", "launch_template": "compute"}
+COMMAND = {"type": "command", "create": ["site"], "delete": ["site"], "list": ["site"]}
+REDFISH = {"type": "redfish", "bmc": "{node}-bmc", "username": "u", "password_file": "p"}
+
+
+def write(folder, provider, nodeset=None):
+    nodesets = {"work": dynamic(CPU, 2) | (nodeset or {})}
+    content = {"cluster": "c", "providers": {"it": provider}, "nodesets": nodesets}
+    (path := folder / "slurmhelper.yaml").write_text(yaml.safe_dump(content))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("provider", "nodeset", "complaint"),
+    [
+        (GCE | {"zones": []}, {}, "zones: expected at least one"),
+        (GCE | {"zones": ["us-east1"]}, {}, "zones.0: expected a zone"),
+        (GCE | {"template": "../x"}, {}, "template: expected an instance template"),
+        (GCE | {"template": None}, {}, "template: expected either"),
+        (GCE | {"provisioning": "spot", "reservation": "r"}, {}, "reservation: a spot"),
+        (GCE | {"provisioning": "reserved"}, {}, "expected a reservation"),
+        (GCE | {"endpoint": "http://example.invalid"}, {}, "endpoint: expected a URL"),
+        (GCE | {"provisioning": "flex-start"}, {}, "work.max_run_duration"),
+        (GCE | {"provisioning": "flex-start"}, {"max_run_duration": "8d"}, "at most 7d"),
+        (GCE, TPU, "work.provider: expected one with a tpu section"),
+        (SLICES, {}, "work.provider: expected one with a template"),
+        (SLICES, {"accelerator": {"kind": "tpu", "type": "tpu7x-8"}}, "does not create tpu7x"),
+        (EC2 | {"region": "us-east-1a"}, {}, "region: expected a region"),
+        (EC2 | {"subnets": ["private"]}, {}, "subnets.0: expected a subnet"),
+        (EC2, TPU, "no TPU"),
+        (COMMAND | {"list": "site list"}, {}, "list: expected a list"),
+        (COMMAND | {"list": []}, {}, "providers.it.list"),
+        (COMMAND | {"stop": ["site"]}, {}, "stop: expected a start program"),
+        (REDFISH | {"bmc": None}, {}, "bmc: expected a pattern"),
+        (REDFISH | {"bmc": "{name}"}, {}, "only {node} or {number}"),
+        (REDFISH | {"bmc": "http://{node}"}, {}, "exposes the password"),
+        (REDFISH | {"bmc": "https://root:hunter2@{node}"}, {}, "without a user name"),
+        (REDFISH | {"bmc": "one-bmc"}, {}, "work-0 and work-1 would share"),
+        (REDFISH | {"bmc": None, "bmcs": {"work-0": "a"}}, {}, "no address for work-1"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_key(tmp_path, provider, nodeset, complaint):
+    with pytest.raises(BadInput, match=re.escape(complaint)) as raised:
+        load_settings(write(tmp_path, provider, nodeset))
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_listed_bmc_outranks_the_pattern(tmp_path):
+    provider = REDFISH | {"bmc": "10.0.0.{number}", "bmcs": {"atlas02": "{node}.mgmt:8443/"}}
+    options = load_settings(write(tmp_path, provider, {"nodes": "atlas[01-02]"})).providers["it"]
+    assert options.url_of("atlas01") == "https://10.0.0.1"
+    assert options.url_of("atlas02") == "https://atlas02.mgmt:8443"
+
+
+@pytest.mark.parametrize(
+    "provider", [GCE, EC2, REDFISH, {"type": "local"}], ids=lambda p: p["type"]
+)
+def test_an_extra_is_needed_only_when_configured_and_its_install_command_is_given(
+    tmp_path, provider
+):
+    code = "import sys; sys.modules.update(httpx=None, botocore=None, google=None, pytest=None)\n"
+    code += "from slurmhelper.cli.main import main; main()"
+    argv = [sys.executable, "-c", code, "check", "--config", write(tmp_path, provider)]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    if provider["type"] == "local":
+        assert done.returncode == 0, done.stderr
+    else:
+        assert done.returncode == 2
+        assert f"pip install 'slurmhelper[{provider['type']}]'" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["gce", "ec2", "redfish", "command"])
+def test_a_providers_page_has_a_valid_example_and_names_every_key(tmp_path, name):
+    page = (DOCS / f"{name}.md").read_text()
+    example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
+    (path := tmp_path / "example.yaml").write_text(example)
+    options = next(iter(load_settings(path).providers.values()))
+    common = {"type", "poll_interval", "listing_lag", "batch_size"}
+    assert [k for k in type(options).model_fields.keys() - common if f"`{k}`" not in page] == []

@@ -1,0 +1,48 @@
+"""What the providers share: grouping by job, Retry-After, and the start-up scripts."""
+
+import time
+from email.utils import formatdate
+
+import pytest
+
+from slurmhelper.providers.batches import by_job
+from slurmhelper.providers.contract import Order
+from slurmhelper.providers.web import retry_after
+from tests.providers.platforms.hosts import SCRIPTS, run_startup
+
+
+def test_orders_linked_through_other_orders_stand_together():
+    jobs = {"a": (1,), "b": (), "c": (2,), "d": (3,), "e": (2, 1), "f": (), "g": (2,)}
+    groups = by_job([Order(token, (token,), jobs=each) for token, each in jobs.items()])
+    assert sorted("".join(sorted(o.token for o in g)) for g in groups) == ["aceg", "b", "d", "f"]
+
+
+def test_retry_after_is_read_in_both_forms_and_bounded():
+    assert 0 < retry_after(formatdate(time.time() + 1000, usegmt=True)) <= 1000
+    assert [*map(retry_after, ["5", "", "soon", "-3", "9" * 30])] == [5, 0, 0, 0, 3600]
+
+
+@pytest.mark.parametrize(
+    ("script", "metadata"),
+    [
+        ("gce.sh", {"name": "debug"}),
+        ("gce.sh", {"name": "my-node"}),
+        ("gce.sh", {"name": "a-x0123456789", "attributes/slurmhelper-nodes": "a-x0123456789 a;b"}),
+        ("ec2.sh", {"ami-launch-index": "0"}),
+    ],
+)
+def test_a_machine_that_we_did_not_create_starts_no_slurmd(script, metadata):
+    done, node, asked = run_startup((SCRIPTS / script).read_text(), metadata)
+    assert (done.returncode, node, asked) == (1, None, [])
+    assert "slurmhelper did not create" in done.stderr
+
+
+@pytest.mark.parametrize("script", ["gce.sh", "ec2.sh", "redfish.sh"])
+def test_slurmd_starts_last_and_only_if_the_preparation_succeeds(script):
+    metadata = {"name": "a-n0123456789", "ami-launch-index": "0"}
+    metadata["tags/instance/slurmhelper:nodes:0"] = "a"
+    text = (SCRIPTS / script).read_text()
+    _, _, asked = run_startup(text, metadata)
+    assert (asked[0], asked[-1]) == ("start munge", "restart slurmd")
+    done, _, asked = run_startup(text.replace("systemctl start munge", "false"), metadata)
+    assert (done.returncode, asked) == (1, [])
