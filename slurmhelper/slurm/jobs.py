@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from slurmhelper import hostlist
@@ -55,7 +55,7 @@ class Job:
     time_limit: int | None = None  # in seconds
     eligible_at: int = 0
     ends_at: int = 0
-    shares: tuple[Share, ...] = field(default=())
+    shares: tuple[Share, ...] = ()
 
     @property
     def pending(self) -> bool:
@@ -85,7 +85,10 @@ def parse_jobs(text: str) -> list[Job]:
 
 def numbers(ranges: str) -> Iterator[int]:
     """From a list such as `1,4-6,10-20:2%5`."""
-    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", ranges.partition("%")[0]):
+    whole = ranges.partition("%")[0]
+    if whole.endswith("..."):  # Slurm has cut it short, perhaps in the middle of a number.
+        whole = whole.rpartition(",")[0]
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", whole):
         yield from range(int(first), int(last or first) + 1, int(step or 1))
 
 
@@ -115,8 +118,8 @@ def _job(raw: Mapping[str, Any]) -> Job:
     count = max(number("node_count"), 1)
     cpus = max(-(-number("cpus") // count), number("minimum_cpus_per_node"), 1)
     memory = _number(raw.get("memory_per_node"))
-    if not memory and "mem=" in text("tres_req_str") and not number("memory_per_cpu"):
-        memory = 0
+    if memory is None and not number("memory_per_cpu"):
+        memory = 0  # With no amount at all, Slurm gives the job all of the node's.
     return Job(
         id=int(raw["job_id"]),
         label=label,

@@ -99,6 +99,7 @@ def test_a_job_goes_only_where_its_options_and_its_cpus_and_memory_allow(lab):
         ([], "npu-2"),
         (["-c", 8, "--mem=100M"], "npu-0"),
         (["--mem=2G"], "npu-0"),
+        (["--mem=0"], "npu-0"),
         (["-x", "npu-[0,2]"], "npu-1"),
         (["-C", "at_npu-1"], "npu-1"),
         (["-C", "at_npu-0|at_npu-2"], "npu-2"),
@@ -166,6 +167,11 @@ def test_a_large_array_is_steered_task_by_task_and_stays_one_record(lab):
     until(lambda: len(seen()) > 30, "more tasks than were let through at first")
     cluster.run("scancel", array.id)
     assert all(len(devices) == 2 and in_one_ring(devices) for _, devices in seen())
+
+    scattered = [n * n + 100 for n in range(24)]  # too long a list for Slurm to show whole
+    tasks = f"--array={','.join(map(str, scattered))}"
+    submit(cluster, 1, tasks, "--output=odd-%a.out", hold=False)
+    until(lambda: len(list(cluster.folder.glob("odd-*.out"))) == 24, "each scattered task")
 
     throttled = submit(cluster, 4, "--array=0-2%1", "--output=few-%a.out", hold=False)
     for task in range(3):

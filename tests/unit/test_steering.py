@@ -7,6 +7,7 @@ import pytest
 
 from slurmhelper import hostlist
 from slurmhelper.config.nodeset import Nodeset
+from slurmhelper.config.settings import Settings
 from slurmhelper.daemon.steering.decide import decide
 from slurmhelper.daemon.steering.picture import Picture, Reading
 from slurmhelper.daemon.steering.waiting import TASKS_AHEAD
@@ -18,6 +19,8 @@ from slurmhelper.slurm.gate import PLACEHOLDER
 from slurmhelper.slurm.jobs import Job, Share, numbers, parse_jobs
 from slurmhelper.slurm.npu_nodes import NodeFacts, satisfies
 from slurmhelper.slurm.npu_requests import Note
+from slurmhelper.slurm.render import cluster
+from slurmhelper.slurm.site import Site
 
 OLD, NEW = Capabilities((22, 5)), Capabilities((24, 11))
 NODESET = Nodeset(cpus=16, memory="4G", accelerator={"kind": "npu"}, max_dynamic_node_count=2)
@@ -180,6 +183,7 @@ def test_a_failed_or_cut_reading_is_not_an_empty_queue(text):
 
 def test_task_lists_are_read_with_their_steps_and_without_their_throttle():
     assert list(numbers("1,4-6,10-14:2%5")) == [1, 4, 5, 6, 10, 12, 14]
+    assert list(numbers("101,104,10...%2")) == [101, 104]
 
 
 @pytest.mark.parametrize("hosts", ["n[8-11]", "n[008-011,20],m", "n1,n-[1-2],n10"])
@@ -188,3 +192,24 @@ def test_the_task_prolog_finds_a_node_in_a_hostlist(hosts):
     assert [n for n in names if holds(hosts, n)] == [
         n for n in names if n in hostlist.expand(hosts)
     ]
+
+
+def warnings_for(nodesets, slurm, site):
+    settings = Settings.model_validate({"cluster": "c", "nodesets": nodesets})
+    return " ".join(cluster.warnings(settings, slurm, site))
+
+
+def test_render_warns_that_bf_licenses_stalls_the_scheduler_at_the_gate():
+    site = Site({"schedulerparameters": ["defer,bf_licenses"]})
+    assert "bf_licenses" in warnings_for({"npu": NODESET}, NEW, site)
+    assert not warnings_for({"npu": NODESET}, NEW, Site())
+
+
+def test_render_warns_where_slurm_would_ignore_the_weights_of_a_shared_partition():
+    def shared(weight):
+        return NODESET.model_copy(update={"partitions": ("any",), "weight": weight})
+
+    nodesets = {"spot": shared(1), "demand": shared(9)}
+    assert "not by weight" in warnings_for(nodesets, OLD, Site())
+    assert not warnings_for(nodesets, NEW, Site())
+    assert not warnings_for({"a": shared(1), "b": shared(9)}, OLD, Site())

@@ -121,7 +121,7 @@ class Steering:
         try:
             async with self._turning:
                 pause = await self._turn()
-        except SlurmError as error:
+        except Failure as error:
             if self.problem is None:
                 log.warning("cannot steer NPU jobs", error=str(error))
             self.problem = str(error)
@@ -153,7 +153,10 @@ class Steering:
             return 0
         if round.changes or round.guarding.awaited:
             return _FOLLOW_UP
-        if round.queue.waiters or round.queue.not_due or round.picture.placeholders:
+        unheld = any(
+            each.job.priority for each, _ in round.queue.not_due
+        )  # A release is announced.
+        if round.queue.waiters or unheld or round.picture.placeholders:
             return _WHILE_JOBS_WAIT
         return fleet.settings.slurm.poll_interval
 

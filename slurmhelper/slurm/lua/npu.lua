@@ -195,6 +195,9 @@ end
 
 function npu.modify(job, record, uid)
   local note = last_note(record.admin_comment)
+  if note and request.number(job.priority) then -- a hold or a release
+    announce()
+  end
   if is_slurm_user(uid) then
     if note and job.admin_comment and not last_note(job.admin_comment) then
       job.admin_comment = appended(job.admin_comment, " ", note)
@@ -209,8 +212,5 @@ function npu.modify(job, record, uid)
   if (ours and (wants or (had and moved))) or (note and (moved or steered)) then
     return "an NPU job's GRES, licences, partition and choice of nodes cannot change: "
       .. "submit it again"
-  end
-  if note then
-    announce()
   end
 end
