@@ -1,6 +1,7 @@
 """`provider test`."""
 
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,6 +66,9 @@ def _real(settings: "Settings", nodeset: str, node: str) -> "Group":
     groups = [each for each in settings.groups if each.nodeset == nodeset and node in each.nodes]
     if not groups:
         raise BadInput(f"{node!r} is not a node of {nodeset}")
+    state = settings.state_dir
+    if state.exists() and state.stat().st_uid != os.geteuid():
+        raise Failure(f"--node writes in {state}, so run it as the user who owns that folder")
     try:
         paused = ask(settings.socket_path, "health")["paused"]
     except Unreachable as error:

@@ -38,6 +38,10 @@ class ProviderError(Exception):
         super().__init__(message)
         self.fault = Fault(kind, message, retry_after)
 
+    def unsure(self) -> "ProviderError":
+        """The same error, met after the platform had accepted the work."""
+        return ProviderError(FaultKind.TRANSIENT, self.fault.message, self.fault.retry_after)
+
 
 @dataclass(frozen=True)
 class Order:

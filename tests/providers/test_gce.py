@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from slurmhelper.lab.cluster import Part
 from slurmhelper.providers.conformance import Conformance, attempt, create, orders_for
 from slurmhelper.providers.contract import FaultKind, ProviderError, Status, Window
 from tests.harness.cluster import CPU, GPU, dynamic, static
+from tests.harness.waiting import until
 from tests.providers.platforms.compute import Compute
 from tests.providers.platforms.discovery import described
 from tests.providers.platforms.google import TOKEN, ZONES, Refusal
@@ -114,6 +116,14 @@ async def test_a_call_that_is_cut_short_is_completed_by_its_repeat(platform):
     platform.failures.clear()
     await create(platform.provider(), orders)
     assert platform.count() == 2
+
+
+async def test_nothing_is_asked_for_that_cannot_be_written_down(platform):
+    provider = platform.provider()
+    (provider.settings.state_dir / "launches.db").write_text("damaged" * 100)
+    (fault,) = (await attempt(provider, orders_for(provider, 1))).faults.values()
+    assert "launches.db" in fault.message
+    assert not platform.calls
 
 
 async def test_throttling_passes_on_retry_after_and_tries_no_other_zone(platform):
@@ -247,6 +257,21 @@ def test_a_job_runs_on_compute_engine_and_its_instances_go_afterwards(platform, 
     platform.full = {ZONES[0]}
     run_a_job_and_idle_out(cluster, platform, ["Work_1", "Work_2"])
     assert TOKEN not in cluster.layout.log("daemon").read_text()
+
+
+def test_a_daemon_killed_after_a_lost_reply_makes_no_second_instance(platform, lab):
+    cluster = lab_on(lab, platform, dynamic(CPU))
+    hosts, platform.hosts = platform.hosts, None  # So that no registration settles the matter.
+    with platform.losing_replies():
+        job = cluster.sbatch()
+        until(platform.count, "an instance")
+        cluster.lab.kill(Part.DAEMON)
+    platform.full = {ZONES[0]}  # A new request would now succeed in the other zone.
+    cluster.lab.start(Part.DAEMON)
+    key = until(lambda: cluster.entry("work-0")["instance_id"], "the instance's id")
+    hosts.boot(key, "work-0")
+    job.reaches("COMPLETED")
+    assert list(platform.vms) == [key]
 
 
 def test_a_preempted_static_spot_node_is_started_again(platform, lab):

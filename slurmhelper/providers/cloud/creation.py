@@ -112,7 +112,9 @@ class _Creation:
                 clean = len(self._missing(orders)) == len(orders) and all(
                     fault.kind is not FaultKind.TRANSIENT for fault in faults
                 )
-                self._fail(orders, passing[0] if clean else _unsure(passing[0]))
+                self._fail(
+                    orders, passing[0] if clean else replace(passing[0], kind=FaultKind.TRANSIENT)
+                )
                 return
             if fault := await self._roll_back(missing):
                 self._fail(orders, fault)
@@ -131,7 +133,7 @@ class _Creation:
             await self._cloud.discard([i for t in tokens for i in self._filled[t].instances])
             await asyncio.to_thread(self._ledger.forget, tokens)
         except ProviderError as error:
-            return _unsure(error.fault)
+            return error.unsure().fault
         for token in tokens:
             del self._filled[token]
         return None
@@ -156,7 +158,7 @@ class _Creation:
             launched = await self._cloud.launch(launch)
         except ProviderError as error:
             if error.fault.kind not in _WORTH_ANOTHER_PLACE:  # It says nothing of the first try.
-                self._fail(launch.orders, _unsure(error.fault))
+                self._fail(launch.orders, error.unsure().fault)
                 return
             launched = Launched()
         await self._settle(launch, launched)
@@ -176,10 +178,6 @@ class _Creation:
 
     def _fail(self, orders: Sequence[Order], fault: Fault) -> None:
         self._faults |= {order.token: fault for order in orders}
-
-
-def _unsure(fault: Fault) -> Fault:
-    return replace(fault, kind=FaultKind.TRANSIENT)
 
 
 def _verdict(refusals: Sequence[Fault]) -> Fault:

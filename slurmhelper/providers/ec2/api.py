@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import botocore.config
 import botocore.credentials
 import botocore.exceptions
+import botocore.loaders
 import botocore.parsers
 import botocore.session
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Reply = dict[str, Any]
 
 _AT_ONCE = 8
+_MODELS = botocore.loaders.create_loader()  # shared, as EC2's description is slow to load
 _KINDS = (
     (r"RequestLimitExceeded|RequestResourceCountExceeded|\w*Throttl\w*", FaultKind.THROTTLED),
     (
@@ -122,6 +124,7 @@ class Api:
 
 def _client(options: Ec2Settings) -> Any:
     session = botocore.session.Session(profile=options.profile)
+    session.register_component("data_loader", _MODELS)
     if path := options.credentials_file:
         try:
             path.open("rb").close()

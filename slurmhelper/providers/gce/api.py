@@ -121,6 +121,6 @@ async def follow(operation: Json, read: Callable[[], Awaitable[Json]], patience:
             operation = await read()
         except ProviderError as error:
             if not error.fault.passing:
-                raise ProviderError(FaultKind.TRANSIENT, error.fault.message) from None
+                raise error.unsure() from None
             pause, last = max(pause, error.fault.retry_after), error.fault.message
     return operation

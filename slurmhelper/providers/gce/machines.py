@@ -54,7 +54,7 @@ class Machines:
             made = await self._made(zone, operation, set(nodes), launch.whole)
             fault = faults.of_compute_operation(operation, await self._children(zone, operation))
         except ProviderError as error:
-            raise ProviderError(FaultKind.TRANSIENT, error.fault.message) from None
+            raise error.unsure() from None
         instances = [
             Instance(f"{zone}/{n}", nodes[n], launch.nodeset, Status.STARTING) for n in made
         ]

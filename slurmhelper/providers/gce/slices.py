@@ -50,7 +50,7 @@ class Slices:
         try:
             await self.discard(hosts)  # A failed creation can leave its node behind.
         except ProviderError as error:
-            raise ProviderError(FaultKind.TRANSIENT, error.fault.message) from None
+            raise error.unsure() from None
         return Launched(fault=fault)
 
     async def _script(self) -> str:

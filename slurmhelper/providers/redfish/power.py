@@ -86,6 +86,6 @@ class Power:
                     return True
             except ProviderError as error:  # A BMC is often busy while the power changes.
                 if not error.fault.passing:
-                    raise ProviderError(FaultKind.TRANSIENT, error.fault.message) from None
+                    raise error.unsure() from None
                 pause = max(pause, error.fault.retry_after)
         return False

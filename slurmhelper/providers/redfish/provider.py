@@ -91,7 +91,7 @@ class RedfishProvider(Provider[RedfishSettings]):
         try:
             await finish_all(self._switch_off(n, self._configured[n], False) for n in started)
         except ProviderError as error:
-            return replace(error.fault, kind=FaultKind.TRANSIENT)
+            return error.unsure().fault
         return faults[0]
 
     async def _switch_off(self, node: str, note: Note, graceful: bool = True) -> None:
