@@ -1,5 +1,6 @@
 """The policies, as an order over the nodes that fit a request."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -37,7 +38,7 @@ class Score(NamedTuple):
     free_before_ring: int  # `free`, in a topology that takes the fullest node first
     choice: int  # the place of the ring's free count in the order of preference
     free: int
-    life: float  # `busy_for`, so that long-lived nodes are kept for long jobs; thrifty only
+    life: float  # so that long-lived nodes are kept for long jobs; likewise
     weight: int
 
 
@@ -84,12 +85,16 @@ def per_node(topology: Topology, npus: int) -> int:
 
 
 def life(node: NpuNode) -> float:
-    return node.busy_for if node.policy == "thrifty" else 0
+    """`busy_for`, rounded up to a power of the root of 2. Limits are rough, and when all jobs have
+    the same one, exact figures would send each to the node that was used last."""
+    if node.policy != "thrifty" or not node.busy_for:
+        return 0
+    return math.pow(2, math.ceil(2 * math.log2(node.busy_for + 1)) / 2)
 
 
 def extension(node: NpuNode, duration: float) -> float:
     """How much longer the node may have to be paid for."""
-    return max(duration - node.busy_for, 0) if node.policy == "thrifty" else 0
+    return max(duration - life(node), 0) if node.policy == "thrifty" else 0
 
 
 def assess(

@@ -69,6 +69,17 @@ def test_bursts_fill_one_node_and_a_cold_cluster_creates_only_that(lab):
     assert not cluster.events("node.transition", "npu-1")
 
 
+def test_thrifty_sends_a_long_job_to_the_node_that_lives_long_anyway(lab):
+    thrifty = NPU | {"accelerator": {"kind": "npu", "policy": "thrifty"}}
+    cluster = npus.start(lab, npu=dynamic(thrifty, 2))
+    submit(cluster, 3, "-w", "npu-0", "-t", 10).runs()
+    submit(cluster, 2, "-w", "npu-1", "-t", 600).runs()
+    long = submit(cluster, 1, "-t", 300)
+    assert place(long) == ("npu-1", [2])
+    said = cluster.ask("explain", job=str(long.id))
+    assert (said["policy"], said["decided_by"]) == ("thrifty", "shortest extension")
+
+
 def test_srun_salloc_and_every_node_of_a_wide_job_see_their_own_devices(lab):
     cluster = npus.start(lab)
     say = ("sh", "-c", SAY_DEVICES)

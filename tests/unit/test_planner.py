@@ -93,6 +93,13 @@ def test_thrifty_takes_the_node_whose_life_the_job_extends_least():
     assert explain(nodes, placement, {}).decided_by == "shortest extension"
 
 
+def test_thrifty_packs_like_ascend_when_every_job_has_the_same_long_limit():
+    week = 7 * 86_400
+    older = node("a", [3], policy="thrifty", busy_for=week - 3600)
+    newer = node("b", range(1, 8), policy="thrifty", busy_for=week - 10)
+    assert where([older, newer], job(1, duration=week)) == [(0, "a")]
+
+
 NODES = st.lists(
     st.fixed_dictionaries(
         {
