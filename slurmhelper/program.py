@@ -54,7 +54,8 @@ async def run(
             os.killpg(process.pid, signal.SIGKILL)
         # A child that left the group can hold the pipes open, and wait() waits for those too.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), 1)
+            async with asyncio.timeout(1):
+                await process.wait()
         raise
     assert process.returncode is not None
     # surrogateescape lets bytes that are not UTF-8 go back to another program unchanged.

@@ -8,6 +8,7 @@ from slurmhelper.lab.cluster import Part
 from slurmhelper.lab.machine import require
 from tests.harness.labs import temporary_lab
 
+DETACH = "exec </dev/null >/dev/null 2>&1"  # Slurm gives a hook no standard descriptors.
 KEPT_KEYS = ("NodeName=", "PrivateData=", "JobSubmitPlugins=")
 
 
@@ -16,7 +17,7 @@ def stock_lab(*, boot_time, power_down_prolog=False, **nodesets):
     """A node for which DIR/broken-NAME exists fails to boot."""
     with temporary_lab(daemon=False, **nodesets) as cluster:
         folder, slurmd = cluster.folder, require("slurmd")
-        setup = "".join(line + "\n" for line in ("#!/bin/sh", f". {folder}/env"))
+        setup = "".join(line + "\n" for line in ("#!/bin/sh", DETACH, f". {folder}/env"))
         hooks = {
             "ResumeProgram": f"""for node in $(scontrol show hostnames "$1"); do
                 [ -e {folder}/broken-$node ] || setsid -f sh -c "sleep {boot_time};

@@ -12,6 +12,7 @@ import structlog
 from slurmhelper.daemon.fleet.fleet import Fleet
 from slurmhelper.daemon.fleet.sightings import Listing
 from slurmhelper.daemon.fleet.work import Batch
+from slurmhelper.daemon.pacing import paced
 from slurmhelper.lifecycle.outcome import Outcome
 from slurmhelper.lifecycle.record import Record
 from slurmhelper.providers.contract import (
@@ -116,10 +117,9 @@ class Calls:
             result = _fault(error)
         async with self._absorbing:  # Many batches can end at once, and must not hog the loop.
             results = list(outcomes(batch, result, random.uniform(0.5, 1)))
-            for index, (record, _) in enumerate(batch.items):
-                if index % 100 == 0:
-                    await asyncio.sleep(0)
-                self._fleet.call_ended(record.group.name, results[index], time.time())
+            async for (record, _), outcome in paced(zip(batch.items, results, strict=True)):
+                self._fleet.call_ended(record.group.name, outcome, time.time())
+            await asyncio.sleep(0)
         for fault in {outcome.fault for outcome in results if outcome.fault}:
             log.warning(f"{batch.call} failed", **about, kind=fault.kind.value, error=fault.message)
         if nudge := self._nudges.get(batch.provider):
@@ -147,7 +147,8 @@ class Calls:
             await asyncio.sleep(max(_LEAST_GAP, (time.monotonic() - began) / 2))
             while (left := began + interval - time.monotonic()) > 0:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(nudge.wait(), min(left, _WATCH_INTERVAL))
+                    async with asyncio.timeout(min(left, _WATCH_INTERVAL)):
+                        await nudge.wait()
                 if nudge.is_set() or self._fleet.watches(name):
                     break
 

@@ -11,7 +11,7 @@ import socket
 import struct
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,15 @@ import structlog
 from pydantic import ValidationError
 
 from slurmhelper.daemon.access import Access, Peer
+from slurmhelper.daemon.pacing import paced
 from slurmhelper.errors import BadInput, Failure
+from slurmhelper.events.envelope import encode
 
 log = structlog.get_logger()
 
 MAX_MESSAGE = 1024 * 1024
 _PATIENCE = 10.0
+_SLICE = 1000
 _CONNECTIONS_PER_USER = 16  # Anyone may ask for the status, but may not crowd out the hooks.
 
 Reply = dict[str, Any]
@@ -77,9 +80,11 @@ class Control:
         self._connections[peer.uid] += 1
         try:
             reply = await self._answer(peer, reader, writer)
-            text = await asyncio.to_thread(_encode, reply) if "nodes" in reply else _encode(reply)
-            writer.write(text)
-            await asyncio.wait_for(writer.drain(), _PATIENCE)
+            async for piece in paced(_pieces(reply)):
+                writer.write(piece.encode())
+            writer.write(b"\n")
+            async with asyncio.timeout(_PATIENCE):
+                await writer.drain()
         except (OSError, asyncio.CancelledError):
             pass  # A power hook does not wait for its answer.
         finally:
@@ -115,8 +120,21 @@ class Control:
             return {"ok": False, "error": "an internal error: see the log", "exit_status": 1}
 
 
-def _encode(reply: Reply) -> bytes:
-    return json.dumps(reply, separators=(",", ":")).encode() + b"\n"
+def _pieces(reply: Reply) -> Iterator[str]:
+    """Its JSON, with long values in slices: one `dumps` of a large cluster would stall the loop."""
+    for index, (key, value) in enumerate(reply.items()):
+        yield f"{',' if index else '{'}{encode(key)}:"
+        if not isinstance(value, list | dict) or not value:
+            yield encode(value)
+            continue
+        listed = isinstance(value, list)
+        items: list[Any] = value if isinstance(value, list) else list(value.items())
+        for first in range(0, len(items), _SLICE):
+            part = items[first : first + _SLICE]
+            text = encode(part if listed else dict(part))
+            yield ("," if first else text[0]) + text[1:-1]
+        yield "]" if listed else "}"
+    yield "}"
 
 
 async def _receive(reader: asyncio.StreamReader) -> dict[str, Any]:

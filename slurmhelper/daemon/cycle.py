@@ -12,6 +12,7 @@ from slurmhelper.daemon.calls import Calls
 from slurmhelper.daemon.fleet.fleet import Fleet
 from slurmhelper.daemon.fleet.work import Work
 from slurmhelper.daemon.journal import Journal
+from slurmhelper.daemon.pacing import paced
 from slurmhelper.daemon.prologs import Prologs
 from slurmhelper.daemon.requeues import Requeues
 from slurmhelper.slurm.commands import Commands, SlurmError
@@ -20,7 +21,6 @@ log = structlog.get_logger()
 
 _WATCH_INTERVAL = 0.2
 _RETRY_INTERVAL = 1.0
-_LONGEST_STALL = 0.01
 
 
 class Cycle:
@@ -89,11 +89,8 @@ class Cycle:
         fleet, work = self._fleet, Work()
         if self._journal.problem and not await self._journal.commit(fleet.take_changes()):
             return await self._idle_turn()
-        break_at = time.monotonic() + _LONGEST_STALL
-        for _ in fleet.round(work, time.time()):
-            if time.monotonic() > break_at:
-                await asyncio.sleep(0)
-                break_at = time.monotonic() + _LONGEST_STALL
+        async for _ in paced(fleet.round(work, time.time())):
+            pass
         if not await self._journal.commit(fleet.take_changes()):
             return _RETRY_INTERVAL  # The work is dropped. It will be decided again.
         self.prologs.release()
@@ -125,4 +122,5 @@ class Cycle:
 
     async def _rest(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._woken.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()

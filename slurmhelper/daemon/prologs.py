@@ -45,9 +45,8 @@ class Prologs:
         nodesets = self._fleet.settings.nodesets.values()
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    ready.wait(), max(each.boot_timeout for each in nodesets) + 60
-                )
+                async with asyncio.timeout(max(each.boot_timeout for each in nodesets) + 60):
+                    await ready.wait()
         finally:
             del self._waiting[ready]
         return True

@@ -3,14 +3,16 @@ from tests.harness.cluster import CPU, dynamic, static
 from tests.harness.waiting import until
 
 
-def test_no_capacity_moves_the_job_to_the_next_nodeset_and_the_first_returns_unaided(lab):
+def test_no_capacity_moves_the_job_to_the_next_nodeset_and_the_first_returns_unaided(lab, slurm):
+    # Slurm 22.05 takes powered-down nodes in the order of their names, whatever their weights.
+    heavy = "demand" if slurm.weighs_cloud_nodes else "sure"
     cluster = lab(
         spot=dynamic(CPU, 3, partitions=["any"], weight=1, cooldown=15),
-        zdemand=dynamic(CPU, partitions=["any"], weight=2),
+        **{heavy: dynamic(CPU, partitions=["any"], weight=2)},
     )
     cluster.inject("stockout", "spot-[0-2]")
     # The wait is far shorter than the two minutes that Slurm by itself holds a requeued job.
-    assert cluster.sbatch("-p", "any").reaches("COMPLETED").nodes == ["zdemand-0"]
+    assert cluster.sbatch("-p", "any").reaches("COMPLETED").nodes == [f"{heavy}-0"]
     (failure,) = cluster.events("node.transition", to="FAILED")
     assert (failure["subject"], failure["data"]["cause"]) == ("spot-0", "no_capacity")
     assert cluster.event("cluster.cooldown")["data"]["nodeset"] == "spot"
