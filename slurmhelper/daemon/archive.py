@@ -46,7 +46,8 @@ class Archive:
         after = max(journal.last_sequence - asked.last, 0) if asked.after is None else asked.after
         if asked.wait and after == journal.last_sequence:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._grown.wait(), _LONGEST_WAIT)
+                async with asyncio.timeout(_LONGEST_WAIT):
+                    await self._grown.wait()
         last = journal.last_sequence
         page = await journal.use(lambda store: store.events_after(after, _PAGE))
         return {"events": self._published(page), "last_sequence": last, "store": journal.store_id}

@@ -124,9 +124,10 @@ class Service:
             await self.cycle.calls.close()
             await self.journal.commit(self.fleet.take_changes())
             await self.accounts.settle()
-            if self.publisher and self.publisher.connected:
+            if self.publisher:
+                # Also while it connects: aiomqtt can then swallow the cancellation.
                 self.publisher.stop()
-                await asyncio.wait(publishing, timeout=_FAREWELL)
+                await asyncio.wait(publishing, timeout=_FAREWELL if self.publisher.connected else 0)
             publishing[0].cancel()
 
     def _publish(self, changes: Changes) -> None:

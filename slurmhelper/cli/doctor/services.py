@@ -94,7 +94,8 @@ async def provider(
         return _local(opened, health, live)
     if not problem and not (health and health["ready"]):
         try:
-            await asyncio.wait_for(opened.list(), _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                await opened.list()
         except ProviderError as error:
             problem = f"{error.fault.kind}: {error.fault.message}"
         except Exception as error:  # The contract lets a provider raise anything.
