@@ -287,3 +287,24 @@ def test_users_text_changes_no_decision_and_a_dead_slurmctld_is_not_an_empty_que
     assert (said.returncode, said.stdout) == (1, "")
     cluster.lab.start(Part.SLURMCTLD)
     assert place(submit(cluster, 4)) == ("npu-0", [4, 5, 6, 7])
+
+
+def test_a_job_stays_at_the_gate_while_slurm_silently_drops_the_update_of_its_ring(lab, folder):
+    dropping = folder / "dropping"
+    site_filter = f"""
+        function slurm_job_submit() return slurm.SUCCESS end
+        function slurm_job_modify(job)
+          local flag = io.open("{dropping}")
+          if flag then flag:close() end
+          if flag and (job.tres_per_node or "") ~= "" then job.tres_per_node = "" end
+          return slurm.SUCCESS
+        end
+    """
+    cluster = npus.start(lab, 1, job_submit=site_filter)
+    assert place(submit(cluster, 2)) == ("npu-0", [0, 1])
+    dropping.touch()
+    job = submit(cluster, 2)
+    until(lambda: "after the update" in cluster.ask("explain", job=str(job.id))["summary"], "why")
+    assert "npugate" in shown(job, "Licenses")
+    dropping.unlink()
+    assert place(job) == ("npu-0", [2, 3])
