@@ -4,13 +4,17 @@ import re
 import time
 import zlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import structlog
 
 from slurmhelper import hostlist
 from slurmhelper.daemon.fleet.fleet import Fleet
+from slurmhelper.daemon.pacing import paced
 from slurmhelper.lifecycle.instance import Window
 from slurmhelper.lifecycle.notices import blackouts
+from slurmhelper.lifecycle.record import Record
+from slurmhelper.lifecycle.states import State
 from slurmhelper.slurm.commands import Commands, SlurmError
 
 log = structlog.get_logger()
@@ -22,12 +26,28 @@ _RECHECK = 60.0
 Reservations = dict[str, tuple[tuple[str, ...], Window]]
 
 
+class Labels(NamedTuple):
+    address: str | None = None
+    instance_id: str | None = None
+    active: bool = False  # A registration erases the instance id, so it is then sent again.
+
+
+def _labels(record: Record, node: str) -> Labels:
+    host = next((each for each in record.hosts if each.node == node), None)
+    if host is None:
+        return Labels()
+    address, id = (
+        v if v and _LIST_ITEM.fullmatch(v) else None for v in (host.address, host.instance_id)
+    )
+    return Labels(address, id, record.state is State.ACTIVE)
+
+
 class Annotations:
     def __init__(self, fleet: Fleet, slurm: Commands) -> None:
         self._fleet = fleet
         self._slurm = slurm
         self._stale: set[str] = {name for name, r in fleet.roster.records.items() if r.hosts}
-        self._told: dict[str, dict[str, str]] = {"NodeAddr": {}, "InstanceId": {}}
+        self._told: dict[str, Labels] = {}
         self._blackouts: dict[str, Reservations] = {}  # by group
         self._reserved: Reservations | None = None
         self._checked_at = 0.0
@@ -45,45 +65,25 @@ class Annotations:
             self._stale |= stale
 
     async def _label(self, groups: set[str]) -> None:
-        news: dict[str, dict[str, str]] = {key: {} for key in self._told}
-        for name in groups:
+        news: dict[str, Labels] = {}
+        async for name in paced(groups):
             self._blackouts.pop(name, None)
-            if not (record := self._fleet.roster.records.get(name)):
-                continue
-            if windows := blackouts(record):
-                self._blackouts[name] = _named(name, record.group.nodes, windows)
-            hosts = {host.node: host for host in record.hosts}
-            for node in record.group.nodes:
-                host = hosts.get(node)
+            if record := self._fleet.roster.records.get(name):
+                if windows := blackouts(record):
+                    self._blackouts[name] = _named(name, record.group.nodes, windows)
+                news |= {node: _labels(record, node) for node in record.group.nodes}
+        addresses, ids = {}, {}
+        async for node, new in paced(news.items()):
+            old = self._told.get(node, Labels())
+            if node in self._fleet.sightings.nodes and new.address != old.address:
                 # A stale address could lead Slurm to another machine, so it goes back to the name.
-                self._want(news, "NodeAddr", node, host.address if host else None, node)
-                if self._slurm.capabilities.instance_id:
-                    self._want(news, "InstanceId", node, record.instance_id(node), None)
-        for key, values in news.items():
-            known = {
-                node: text for node, text in values.items() if node in self._fleet.sightings.nodes
-            }
-            await self._slurm.label_nodes(key, known)
-            self._told[key] |= {node: text for node, text in values.items() if text != node}
-            for node in [node for node, text in values.items() if text == node]:
-                self._told[key].pop(node, None)
-
-    def _want(
-        self,
-        news: dict[str, dict[str, str]],
-        key: str,
-        node: str,
-        value: str | None,
-        blank: str | None,
-    ) -> None:
-        told = self._told[key]
-        if value and _LIST_ITEM.fullmatch(value):
-            if told.get(node) != value:
-                news[key][node] = value
-        elif node in told and blank:
-            news[key][node] = blank
-        else:
-            told.pop(node, None)
+                addresses[node] = new.address or node
+            if node in self._fleet.sightings.nodes and new.instance_id and new != old:
+                ids[node] = new.instance_id
+        await self._slurm.label_nodes("NodeAddr", addresses)
+        if self._slurm.capabilities.instance_id:
+            await self._slurm.label_nodes("InstanceId", ids)
+        self._told |= news
 
     async def _reserve(self) -> None:
         now = time.time()

@@ -178,3 +178,24 @@ def test_auto_uses_pyslurm_exactly_when_it_is_there_and_says_so(lab):
 async def test_asking_for_a_pyslurm_that_cannot_be_used_is_a_clear_error():
     with pytest.raises(Failure, match=r"slurm\.client is pyslurm, but "):
         await connect(Slurm(client="pyslurm", conf="/dev/null"), for_version("99.11"))
+
+
+async def test_fifteen_thousand_nodes_are_read_in_one_short_answer(lab, client_for):
+    site = {"type": "command", "create": ["false"], "delete": ["false"], "list": ["false"]}
+    cluster = lab(cpu=dynamic(CPU, 15_000), keys={"providers": {"site": site}}, daemon=False)
+    client = await client_for(cluster)
+    await client.update_nodes([f"cpu-{i}" for i in range(0, 15_000, 2)], Order.DRAIN, "even")
+    nodes = await client.nodes()
+    assert [nodes[f"cpu-{i}"].drained for i in range(15_000)] == [True, False] * 7500
+    # Nodes in the same state share one record, and an unchanged answer is not parsed again.
+    assert len({id(view) for view in nodes.values()}) == 2
+    assert await client.nodes() is nodes
+
+
+async def test_a_running_jobs_device_indices_are_read(lab, client_for):
+    cluster = lab(npu=dynamic(NPU))
+    client = await client_for(cluster)
+    first = cluster.sbatch("--gres=npu:3", hold=True).runs()
+    second = cluster.sbatch("--gres=npu:2", "-J", HOSTILE, hold=True).runs()
+    devices = {job.id: DEVICES for job in await read_jobs(client)}
+    assert devices == {first.id: {"npu-0": (0, 1, 2)}, second.id: {"npu-0": (4, 5)}}
