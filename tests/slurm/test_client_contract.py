@@ -17,7 +17,8 @@ from slurmhelper.lifecycle.observation import Allocation, Power
 from slurmhelper.slurm.capabilities import for_version
 from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.commands import SlurmError
-from tests.harness.cluster import CPU, dynamic, static
+from slurmhelper.slurm.jobs import read_jobs
+from tests.harness.cluster import CPU, NPU, dynamic, static
 from tests.harness.waiting import PATIENCE
 
 HAS_PYSLURM = importlib.util.find_spec("pyslurm") is not None
@@ -197,5 +198,6 @@ async def test_a_running_jobs_device_indices_are_read(lab, client_for):
     client = await client_for(cluster)
     first = cluster.sbatch("--gres=npu:3", hold=True).runs()
     second = cluster.sbatch("--gres=npu:2", "-J", HOSTILE, hold=True).runs()
-    devices = {job.id: DEVICES for job in await read_jobs(client)}
-    assert devices == {first.id: {"npu-0": (0, 1, 2)}, second.id: {"npu-0": (4, 5)}}
+    jobs = await read_jobs(client)
+    held = {job.id: [(each.node, sorted(each.positions)) for each in job.shares] for job in jobs}
+    assert held == {first.id: [("npu-0", [0, 1, 2])], second.id: [("npu-0", [4, 5])]}
