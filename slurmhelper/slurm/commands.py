@@ -4,6 +4,7 @@ A reading is complete or it raises SlurmError. Text output is used only for fiel
 cannot set, or between delimiters that they cannot guess.
 """
 
+import functools
 import os
 import secrets
 import time
@@ -134,6 +135,7 @@ class Commands:
         await self.run("scontrol", "delete", f"ReservationName={name}")
 
 
+@functools.lru_cache(1024)  # An unchanged node is then the same object, and cheap to compare.
 def node_view(state: str, reason: str) -> NodeView:
     base, *flags = state.strip().upper().split("+")
     return NodeView(base, frozenset(flags), reason)
