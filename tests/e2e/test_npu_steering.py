@@ -270,6 +270,8 @@ def test_a_lease_is_renewed_before_it_ends_and_frees_the_jobs_when_it_does(lab):
     finally:
         os.kill(daemon, signal.SIGCONT)
     until(lambda: "State=ACTIVE" in (npus.gate(cluster) or ""), "a new lease")
+    os.kill(daemon, signal.SIGTERM)
+    until(lambda: not npus.gate(cluster), "a daemon that stops to lift the gate itself")
 
 
 def test_users_text_changes_no_decision_and_a_dead_slurmctld_is_not_an_empty_queue(lab):

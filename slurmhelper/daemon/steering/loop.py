@@ -94,7 +94,8 @@ class Steering:
         finally:
             if self._holds_gate:
                 with contextlib.suppress(SlurmError, TimeoutError):
-                    await asyncio.wait_for(npu_requests.release_all(self._slurm), _FAREWELL)
+                    async with asyncio.timeout(_FAREWELL):
+                        await npu_requests.release_all(self._slurm)
 
     def _beat(self) -> None:
         self.beats += 1
