@@ -25,17 +25,20 @@ def node_feature(node: str) -> str:
 
 
 def node_lines(settings: Settings, site: Site) -> Iterator[str]:
+    inherited = _inherited(site)
     for name, nodeset in settings.nodesets.items():
         offset = 0
         for nodes, feature in _alike(name, nodeset):
-            keys = [f"NodeName={hostlist.fold(nodes)}", *_shape(nodeset, site)]
+            keys = [f"NodeName={hostlist.fold(nodes)}", *_shape(nodeset, inherited)]
             if settings.is_local(nodeset):
                 keys += ["NodeAddr=127.0.0.1", "NodeHostname=localhost"]
             if nodeset.first_port:
                 first, count = nodeset.first_port + offset, len(nodes)
                 keys.append(f"Port=[{first}-{first + count - 1}]" if count > 1 else f"Port={first}")
-            # Spelt out even when empty, so that a site's NodeName=DEFAULT does not reach us.
-            keys += [f'Gres="{_gres(nodeset)}"', f'Features="{feature}"']
+            for key, value in (("Gres", _gres(nodeset)), ("Features", feature)):
+                # An empty value is written only to keep a site's NodeName=DEFAULT from reaching us.
+                if value or {key.lower(), key.lower().rstrip("s")} & inherited:
+                    keys.append(f'{key}="{value}"')
             yield " ".join([*keys, f"Weight={nodeset.weight}", "State=CLOUD"])
             offset += len(nodes)
 
@@ -50,11 +53,16 @@ def _alike(name: str, nodeset: Nodeset) -> list[tuple[Sequence[str], str]]:
     return [(names, "")] if names else []
 
 
-def _shape(nodeset: Nodeset, site: Site) -> list[str]:
+def _inherited(site: Site) -> set[str]:
+    """The keys that the site's NodeName=DEFAULT lines set."""
+    defaults = (each for each in site.named("NodeName") if each["nodename"].upper() == "DEFAULT")
+    return {key for each in defaults for key in each}
+
+
+def _shape(nodeset: Nodeset, inherited: set[str]) -> list[str]:
     cores = nodeset.cpus // (nodeset.sockets * nodeset.threads_per_core)
     # Slurm complains if a line and the NodeName=DEFAULT above it count sockets in different ways.
-    defaults = [each for each in site.named("NodeName") if each["nodename"].upper() == "DEFAULT"]
-    by_board = any(each.keys() & {"boards", "socketsperboard"} for each in defaults)
+    by_board = inherited & {"boards", "socketsperboard"}
     sockets = "Boards=1 SocketsPerBoard" if by_board else "Sockets"
     return [
         f"CPUs={nodeset.cpus}",
