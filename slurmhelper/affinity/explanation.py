@@ -5,19 +5,22 @@ from dataclasses import dataclass
 
 from slurmhelper.affinity.demand import Demand
 from slurmhelper.affinity.planner import Placement
-from slurmhelper.affinity.ranking import Candidate, NpuNode, best_first
+from slurmhelper.affinity.ranking import Candidate, NpuNode, Score, best_first
+from slurmhelper.affinity.thrift import Points
 
-# For each key of the score: the rule's name, and what is wrong with the node that loses by it.
-_RULES = (
-    ("running first", "it must be created"),
-    ("shortest extension", "the job would keep it alive for longer"),
-    ("capacity", "it has fewer healthy NPUs"),
-    ("fullest node", "it has more free NPUs"),
-    ("ring affinity", "its ring's free count is a worse fit"),
-    ("fullest node", "it has more free NPUs"),
-    ("closest end", "its jobs end later, which suits a longer job"),
-    ("weight", "its nodeset has a higher weight"),
-)
+# For each key of the score, and each kind of points: the rule's name, and what is wrong with the
+# node that loses by it.
+_RULES = {
+    "must_be_created": ("running first", "it must be created"),
+    "incapacity": ("capacity", "it has fewer healthy NPUs"),
+    "extension": ("shortest extension", "the job would keep it alive for longer"),
+    "slack": ("closest end", "its jobs end later, which suits a longer job"),
+    "ring": ("ring affinity", "its ring's free count is a worse fit"),
+    "free_before_ring": ("fullest node", "it has more free NPUs"),
+    "choice": ("ring affinity", "its ring's free count is a worse fit"),
+    "free": ("fullest node", "it has more free NPUs"),
+    "weight": ("weight", "its nodeset has a higher weight"),
+}
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,14 @@ def _loss(demand: Demand, winner: Candidate, loser: Candidate) -> tuple[str, str
         return "--prefer", "the job prefers other nodes"
     if winner.score > loser.score:
         return "earlier choice", "the job had been sent elsewhere already"
-    for rule, ours, theirs in zip(_RULES, winner.score, loser.score, strict=True):
+    for key, ours, theirs in zip(Score._fields, winner.score, loser.score, strict=True):
         if ours != theirs:
-            return rule
+            return _RULES[_widest_gap(winner.points, loser.points) if key == "points" else key]
     return "name", "it is as good, and its name comes later"
+
+
+def _widest_gap(winner: Points, loser: Points) -> str:
+    return max(Points._fields, key=lambda kind: getattr(loser, kind) - getattr(winner, kind))
 
 
 def _no_room(demand: Demand, node: NpuNode, ring: int | None) -> str:

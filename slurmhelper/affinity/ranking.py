@@ -1,10 +1,10 @@
 """The policies, as an order over the nodes that fit a request."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from slurmhelper.affinity.thrift import Points, expected_life, ring_points, time_points
 from slurmhelper.affinity.topology import Topology, either
 from slurmhelper.errors import BadInput
 from slurmhelper.hostlist import natural_key
@@ -33,12 +33,11 @@ class Score(NamedTuple):
     """Lower is better, and an earlier key outweighs all later ones."""
 
     must_be_created: bool
-    extension: float  # of the node's life; only `thrifty` counts it
     incapacity: int  # minus the number of healthy NPUs
+    points: float  # only `thrifty` gives any
     free_before_ring: int  # `free`, in a topology that takes the fullest node first
     choice: int  # the place of the ring's free count in the order of preference
     free: int
-    life: float  # so that long-lived nodes are kept for long jobs; likewise
     weight: int
 
 
@@ -48,6 +47,7 @@ class Candidate:
     ring: int | None  # None when the job takes several rings
     devices: tuple[int, ...]
     score: Score
+    points: Points  # what the score's points are for
 
     @property
     def reason(self) -> str:
@@ -61,6 +61,8 @@ class Candidate:
             fit = f"takes {len(set(map(node.topology.ring_of, self.devices)))} rings"
         parts = ["must be created"] if score.must_be_created else []
         if node.policy == "thrifty":
+            terms = [f"{name} {n:.2f}" for name, n in self.points._asdict().items() if n]
+            parts.append(f"{score.points:.2f} points" + (f" ({', '.join(terms)})" if terms else ""))
             parts.append(f"busy for up to {round(node.busy_for / 60)} min")
         parts += [f"{-score.incapacity} healthy", fit, f"{score.free} free on the node"]
         return "; ".join(parts)
@@ -85,16 +87,8 @@ def per_node(topology: Topology, npus: int) -> int:
 
 
 def life(node: NpuNode) -> float:
-    """`busy_for`, rounded up to a power of the root of 2. Limits are rough, and when all jobs have
-    the same one, exact figures would send each to the node that was used last."""
-    if node.policy != "thrifty" or not node.busy_for:
-        return 0
-    return math.pow(2, math.ceil(2 * math.log2(node.busy_for + 1)) / 2)
-
-
-def extension(node: NpuNode, duration: float) -> float:
-    """How much longer the node may have to be paid for."""
-    return max(duration - life(node), 0) if node.policy == "thrifty" else 0
+    """How long its policy expects the node to stay busy."""
+    return expected_life(node.busy_for) if node.policy == "thrifty" else 0
 
 
 def assess(
@@ -119,17 +113,20 @@ def assess(
         devices = _across_rings(topology, usable, npus)
         if len(devices) < npus:
             return None
+    points = Points()
+    if node.policy == "thrifty":
+        unused = ring is not None and len(rings[ring]) == len(topology.rings[ring])
+        points = Points(*time_points(life(node), duration), ring_points(choice, unused))
     score = Score(
         not node.running,
-        extension(node, duration),
         len(node.faulty) - topology.size,
+        points.total,
         len(usable) if topology.fullest_node_first else 0,
         choice,
         len(usable),
-        life(node),
         node.weight,
     )
-    return Candidate(node, ring, tuple(devices), score)
+    return Candidate(node, ring, tuple(devices), score, points)
 
 
 def _across_rings(topology: Topology, usable: frozenset[int], npus: int) -> list[int]:

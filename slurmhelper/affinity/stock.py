@@ -1,7 +1,8 @@
 """The nodes, shelved so that the best one for a job is found without looking at them all.
 
 Nodes on one shelf differ only in name, free CPUs and memory, and how long they are busy. So the
-vendor's keys are worked out once for a shelf, and its first node that can take the job is its best.
+vendor's keys are worked out once for a shelf, and its best node is one of the two that can take
+the job and whose lives are closest to the job's, one from above and one from below.
 """
 
 import bisect
@@ -10,10 +11,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from slurmhelper.affinity.demand import Demand
-from slurmhelper.affinity.ranking import Candidate, NpuNode, Score, assess, extension, life
+from slurmhelper.affinity.ranking import Candidate, NpuNode, Score, assess, life
+from slurmhelper.affinity.thrift import time_points
 
 _FEW = 32  # A job that may use only this many nodes has each of them looked at.
-_Entry = tuple[float, int]  # the score's `life`, and the node's number
+_Entry = tuple[float, int]  # the node's `life`, and its number
 
 
 @dataclass(slots=True)
@@ -25,15 +27,12 @@ class _Shelf:
     memory: int = 0
 
 
-def _closest_first(entries: list[_Entry], duration: float) -> Iterator[_Entry]:
-    """The nodes that outlive the job, shortest life first; then the others, longest first."""
-    first, end = bisect.bisect_left(entries, (duration, 0)), len(entries)
-    while True:
-        for index in range(first, end):
-            yield entries[index]
-        if not first:
-            return
-        first, end = bisect.bisect_left(entries, (entries[first - 1][0], 0)), first
+def _longest_first(entries: list[_Entry], end: int) -> Iterator[int]:
+    """The indices below `end`. Nodes with the same life stay in the order of their names."""
+    while end:
+        first = bisect.bisect_left(entries, (entries[end - 1][0], 0))
+        yield from range(first, end)
+        end = first
 
 
 class Stock:
@@ -83,24 +82,30 @@ class Stock:
         for bound, shelf in self._order(demand.npus, ring):
             if not shelf.entries or (nodesets is not None and shelf.sample.nodeset not in nodesets):
                 continue
-            if best and bound[:-2] > best[:-3]:
+            if best and bound > best[:-1]:
                 break
-            if entry := self._first(shelf, demand):
-                longer = extension(self._nodes[entry[1]], demand.duration)
-                key = (bound[0], longer, *bound[2:-2], entry[0], bound.weight, entry[1])
+            for lives, number in self._closest(shelf, demand):
+                points = bound.points
+                if shelf.sample.policy == "thrifty":
+                    points += sum(time_points(lives, demand.duration))
+                key = (*bound[:2], points, *bound[3:], number)
                 best = min(best, key) if best else key
         return demand.fit(self._nodes[int(best[-1])], ring) if best else None
 
-    def _first(self, shelf: _Shelf, demand: Demand) -> _Entry | None:
+    def _closest(self, shelf: _Shelf, demand: Demand) -> list[_Entry]:
         if demand.cpus > shelf.cpus or demand.memory_on(shelf.sample) > shelf.memory:
-            return None
-        nodes = self._nodes
-        for entry in _closest_first(shelf.entries, demand.duration):
-            if not demand.obstacle(nodes[entry[1]]):
-                return entry
-        shelf.cpus = max(nodes[number].cpus for _, number in shelf.entries)
-        shelf.memory = max(nodes[number].memory for _, number in shelf.entries)
-        return None
+            return []
+        nodes, entries, found = self._nodes, shelf.entries, []
+        middle = bisect.bisect_left(entries, (demand.duration, 0))
+        for side in range(middle, len(entries)), _longest_first(entries, middle):
+            for index in side:
+                if not demand.obstacle(nodes[entries[index][1]]):
+                    found.append(entries[index])
+                    break
+        if not found:
+            shelf.cpus = max(nodes[number].cpus for _, number in entries)
+            shelf.memory = max(nodes[number].memory for _, number in entries)
+        return found
 
     def _order(self, npus: int, ring: int | None) -> list[tuple[Score, _Shelf]]:
         """The shelves that have the NPUs, each with a score that none of its nodes can beat."""
@@ -108,7 +113,7 @@ class Stock:
             order = []
             for label, shelf in self._shelves.items():
                 if (key := (label, npus, ring)) not in self._scores:
-                    fit = assess(shelf.sample, npus, 0, ring)
+                    fit = assess(shelf.sample._replace(busy_for=0), npus, 0, ring)
                     self._scores[key] = fit.score if fit else None
                 if score := self._scores[key]:
                     order.append((score, shelf))

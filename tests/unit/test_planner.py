@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from slurmhelper.affinity.demand import Demand
 from slurmhelper.affinity.explanation import booked, explain
 from slurmhelper.affinity.planner import BACKFILL_DEPTH, plan
-from slurmhelper.affinity.ranking import NpuNode, best_first
+from slurmhelper.affinity.ranking import NO_LIMIT, NpuNode, best_first
 from slurmhelper.affinity.topology import ATLAS_800
 
 
@@ -87,10 +87,44 @@ def test_only_the_head_of_a_long_queue_follows_a_ring_that_comes_free():
 def test_thrifty_takes_the_node_whose_life_the_job_extends_least():
     lives = {"a": 600, "b": 4000, "c": 90_000}
     nodes = [node(n, range(1, 8), policy="thrifty", busy_for=life) for n, life in lives.items()]
-    chosen = [where(nodes, job(1, duration=each))[0][1] for each in (60, 3600, 7200, 100_000)]
+    chosen = [where(nodes, job(1, duration=each))[0][1] for each in (60, 1800, 7200, 100_000)]
     assert chosen == ["a", "b", "c", "c"]
     placement = plan(nodes, [job(1, duration=7200)])[0]
     assert explain(nodes, placement, {}).decided_by == "shortest extension"
+
+
+def thrifty(name, free, minutes, **keys):
+    return node(name, free, policy="thrifty", busy_for=60 * minutes, **keys)
+
+
+@pytest.mark.parametrize(
+    ("other", "minutes", "chosen", "rule"),
+    [
+        pytest.param(thrifty("b", range(4), 120), 40, "a", "ring affinity", id="spares a ring"),
+        pytest.param(thrifty("b", range(4), 120), 90, "b", "shortest extension", id="opens one"),
+        pytest.param(thrifty("b", [3], 120), 60, "b", "shortest extension", id="doubts limits"),
+        pytest.param(thrifty("b", [3], 6000), 20, "a", "closest end", id="keeps room"),
+        pytest.param(thrifty("b", [3], 120, faulty=frozenset({7})), 90, "a", "capacity", id="ill"),
+    ],
+)
+def test_thrifty_weighs_time_against_the_ring_and_says_which_decided(other, minutes, chosen, rule):
+    nodes = [thrifty("a", [3], 60), other]
+    placement = plan(nodes, [job(1, duration=60 * minutes)])[0]
+    assert placement.spots[0].node.name == chosen
+    assert explain(nodes, placement, {}).decided_by == rule
+
+
+@pytest.mark.parametrize("sizes", [(4, 3, 1), (4, 2, 1, 1)])
+def test_under_thrifty_a_burst_fills_one_of_the_idle_nodes_whatever_its_limits(sizes):
+    nodes = [thrifty(name, range(8), 0) for name in "abc"]
+    for limits in itertools.product([60, 3600, NO_LIMIT], repeat=len(sizes)):
+        jobs = [job(size, duration=limit) for size, limit in zip(sizes, limits, strict=True)]
+        assert {name for _, name in where(nodes, *jobs)} == {"a"}
+
+
+def test_thrifty_shows_what_a_nodes_points_are_for():
+    spot = plan([thrifty("a", range(8), 0)], [job(1, duration=3600)])[0].spots[0]
+    assert spot.reason.startswith("10.15 points (extension 7.75, ring 2.40); ")
 
 
 def test_thrifty_packs_like_ascend_when_every_job_has_the_same_long_limit():
@@ -106,7 +140,7 @@ NODES = st.lists(
             "free": st.sets(st.integers(0, 7), min_size=2),
             "faulty": st.sampled_from([frozenset(), frozenset(), frozenset({2})]),
             "running": st.booleans(),
-            "busy_for": st.sampled_from([0, 100, 200, 900]),
+            "busy_for": st.sampled_from([0, 100, 200, 900, 5000, 90_000]),
             "cpus": st.sampled_from([1, 4, 16]),
             "memory": st.sampled_from([100, 1000]),
             "nodeset": st.sampled_from(["ascend", "thrifty", "heavy"]),
