@@ -68,15 +68,15 @@ find_programs() {
 }
 
 # The programs that only tests/ops needs.
-find_monitoring_programs() {
+find_test_programs() {
     [ ! -d "$unpacked" ] || use_unpacked
     missing=
     for pair in promtool:prometheus prometheus-mqtt-exporter:prometheus-mqtt-exporter \
-        openssl:openssl; do
+        openssl:openssl curl:curl; do
         command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
     done
     [ -n "$missing" ] || return 0
-    has_apt || stop "Install promtool, prometheus-mqtt-exporter and openssl, then run this again."
+    has_apt || stop "Install promtool, prometheus-mqtt-exporter, openssl and curl, then try again."
     # Debian 13 moved promtool into a package of its own.
     if grep -Eqs '^(1[3-9]|trixie|forky)' /etc/debian_version; then missing="$missing promtool"; fi
     # shellcheck disable=SC2086

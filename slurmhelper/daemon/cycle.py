@@ -15,6 +15,7 @@ from slurmhelper.daemon.journal import Journal
 from slurmhelper.daemon.pacing import paced
 from slurmhelper.daemon.prologs import Prologs
 from slurmhelper.daemon.requeues import Requeues
+from slurmhelper.lifecycle.observation import Power
 from slurmhelper.slurm.commands import Commands, SlurmError
 
 log = structlog.get_logger()
@@ -37,7 +38,7 @@ class Cycle:
         self._annotations = Annotations(fleet, slurm)
         self._woken = asyncio.Event()
         self._jobs_read_at = 0.0
-        self._any_busy = False
+        self._may_have_jobs = False
         journal.listeners.append(lambda changes: self._annotations.changed(changes.records))
 
     def wake(self) -> None:
@@ -62,11 +63,12 @@ class Cycle:
         try:
             news = fleet.see_nodes(nodes := await self._slurm.nodes())
             if news:
-                self._any_busy = any(nodes[n].busy for n in fleet.roster.owners if n in nodes)
+                ours = (nodes[name] for name in fleet.roster.owners if name in nodes)
+                self._may_have_jobs = any(node.power is Power.ON or node.busy for node in ours)
             overdue = time.monotonic() > self._jobs_read_at + fleet.settings.slurm.poll_interval
             if news or hinted or overdue:
                 self._jobs_read_at = 0
-                allocations = await self._slurm.allocations() if self._any_busy else []
+                allocations = await self._slurm.allocations() if self._may_have_jobs else []
                 fleet.see_jobs(allocations, time.time())
                 self._jobs_read_at = time.monotonic()
         except SlurmError as error:

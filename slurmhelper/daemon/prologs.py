@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from slurmhelper.daemon.fleet.fleet import Fleet
 from slurmhelper.lifecycle.observation import Power
@@ -26,10 +27,17 @@ def must_wait(fleet: Fleet, job: int, nodes: Iterable[str]) -> bool:
     return False
 
 
+@dataclass
+class _Prolog:
+    job: int
+    nodes: list[str]
+    absences: int = 0
+
+
 class Prologs:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._waiting: dict[asyncio.Event, tuple[int, list[str]]] = {}
+        self._waiting: dict[asyncio.Event, _Prolog] = {}
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -41,7 +49,7 @@ class Prologs:
         if len(self._waiting) >= self._fleet.settings.slurm.max_waiting_prologs:
             return False
         ready = asyncio.Event()
-        self._waiting[ready] = job, nodes
+        self._waiting[ready] = _Prolog(job, nodes)
         nodesets = self._fleet.settings.nodesets.values()
         try:
             with contextlib.suppress(TimeoutError):
@@ -52,6 +60,11 @@ class Prologs:
         return True
 
     def release(self, *, everyone: bool = False) -> None:
-        for ready, (job, nodes) in self._waiting.items():
-            if everyone or not must_wait(self._fleet, job, nodes):
+        fleet = self._fleet
+        for ready, prolog in self._waiting.items():
+            there = fleet.sightings.jobs.get(prolog.nodes[0], ())
+            prolog.absences += all(each.job != prolog.job for each in there)
+            # Slurm cannot restart a requeued job while its prolog runs. One absence proves
+            # nothing, because that reading can be older than the prolog.
+            if everyone or prolog.absences > 1 or not must_wait(fleet, prolog.job, prolog.nodes):
                 ready.set()

@@ -59,7 +59,7 @@ def _obey(d: Draft) -> bool:
         state, cause, message = State.DELETING, unwanted, why_unwanted(unwanted)
     elif request:
         state = _STATE_FOR[request.action]
-        cause, message = Cause.OPERATOR, f"an operator asked for {request.action}"
+        cause, message = request.cause, request.message
     else:
         return False
     if (request and request.force) or service.drain(d, message):

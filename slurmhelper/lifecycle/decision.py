@@ -17,6 +17,7 @@ _RECHECK = 1.0
 class Order(StrEnum):
     """A `State=` for a Slurm node. Within one batch they are sent in this order."""
 
+    IDLE = "idle"
     RESUME = "resume"
     DRAIN = "drain"
     DOWN = "down"
@@ -87,7 +88,8 @@ class Draft:
 
     @property
     def busy(self) -> bool:
-        return any(node.busy for node in self.nodes.values())
+        # A node whose job is suspended reads IDLE.
+        return bool(self.seen.jobs) or any(node.busy for node in self.nodes.values())
 
     def powered(self, *powers: Power) -> list[str]:
         return [name for name, node in self.nodes.items() if node.power in powers]

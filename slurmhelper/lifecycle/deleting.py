@@ -16,7 +16,7 @@ def begin_if_doomed(d: Draft) -> bool:
     if d.seen.unwanted:
         d.move(State.DELETING, d.seen.unwanted, why_unwanted(d.seen.unwanted))
     elif request and request.action is Action.DELETE:
-        d.move(State.DELETING, Cause.OPERATOR, "an operator asked for delete")
+        d.move(State.DELETING, request.cause, request.message)
     else:
         return bool(d.record.hosts) and begin_if_expired(d)
     return True
@@ -56,6 +56,7 @@ def deleting(d: Draft) -> None:
     if d.seen.unwanted:
         service.drain(d, record.message)
     if not machines.remove(d):
+        service.fence(d, record.message)
         return
     message = f"deleted: {record.message}"
     if d.seen.unwanted:

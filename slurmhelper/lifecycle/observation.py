@@ -8,7 +8,7 @@ from slurmhelper.lifecycle.instance import Fault, Instance
 from slurmhelper.lifecycle.states import Cause
 
 OUR_REASON = "slurmhelper: "
-# What slurmctld writes by itself about power and liveness. Any other reason is a person's.
+# What slurmctld writes by itself about one instance. Any other reason is a person's.
 _SLURM_REASONS = (
     "Not responding",
     "ResumeTimeout reached",
@@ -16,6 +16,12 @@ _SLURM_REASONS = (
     "reboot timed out",
     "POWER_DOWN_ASAP",
     "NO NETWORK ADDRESS FOUND",
+    "Kill task failed",
+    "Prolog error",
+    "Epilog error",
+    "Job env setup error",
+    "Duplicate jobid",
+    "batch job complete failure",
 )
 
 

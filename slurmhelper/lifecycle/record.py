@@ -34,6 +34,13 @@ class Call(StrEnum):
 class Request:
     action: Action
     force: bool = False
+    cause: Cause = Cause.OPERATOR
+
+    @property
+    def message(self) -> str:
+        if self.cause is Cause.COUNT_REDUCED:
+            return "the node is no longer static"
+        return f"an operator asked for {self.action}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +72,7 @@ class Record:
     jobs: tuple[int, ...] = ()  # those that the present instances were created for
     holds: tuple[Hold, ...] = ()
     request: Request | None = None
+    quiet_until: float = 0  # no job may come before then
 
     # The instances. `token` is None until a first creation is tried.
     token: str | None = None

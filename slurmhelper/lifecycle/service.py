@@ -9,6 +9,9 @@ from slurmhelper.lifecycle.decision import Draft, Order
 from slurmhelper.lifecycle.observation import OUR_REASON, Power
 
 _MAX_REASON = 200
+# slurmctld tries for 10 s to end a job on a dead slurmd. A new slurmd at that address would take
+# the message for the job's next run.
+_KILL_RETRIES = 12.0
 
 
 def reason_for(message: str) -> str:
@@ -54,8 +57,17 @@ def take_out(d: Draft, message: str) -> bool:
             d.send(Order.POWER_DOWN, name)
     if up:
         d.decision.requeued += d.jobs
+        if d.jobs or d.seen.departed:
+            d.set(quiet_until=d.seen.now + _KILL_RETRIES)
         d.wait("waiting for Slurm to power it down", slurm=True)
     return not up
+
+
+def fence(d: Draft, message: str) -> None:
+    """With ReturnToService=2, a late registration would lift a mere DOWN."""
+    for name in d.powered(Power.OFF):
+        if not d.nodes[name].drained and not holds.hold_on(d, name):
+            d.send(Order.DRAIN, name, reason_for(message))
 
 
 def park(d: Draft, message: str) -> bool:
@@ -71,11 +83,15 @@ def park(d: Draft, message: str) -> bool:
 
 def release(d: Draft, *, urgent: bool = False) -> None:
     """Make nodes without an instance usable now, not at the end of SuspendTimeout."""
+    if not d.reached(d.record.quiet_until):
+        return
     for name in d.powered(Power.OFF, Power.LEAVING):
         node, hold = d.nodes[name], holds.hold_on(d, name)
         leaving = node.power is Power.LEAVING
         if hold is None:
-            if leaving or node.down or node.drained:
+            if node.down and "NOT_RESPONDING" in node.flags and not leaving:
+                d.send(Order.POWER_DOWN, name)  # Left by a ResumeTimeout, and cleared by this.
+            elif leaving or node.down or node.drained:
                 resume(d, name)
         elif (node.down and not hold.down) or (leaving and urgent):
             resume(d, name)
@@ -83,6 +99,8 @@ def release(d: Draft, *, urgent: bool = False) -> None:
 
 def bring_up(d: Draft) -> bool:
     """Have Slurm expect the nodes' registration."""
+    if not d.reached(d.record.quiet_until):
+        return False
     release(d, urgent=True)
     resumed = {update.node for update in d.decision.updates}
     for name in d.powered(Power.OFF):
@@ -96,7 +114,14 @@ def bring_up(d: Draft) -> bool:
 def resume(d: Draft, name: str) -> bool:
     """Clear DOWN, DRAIN and POWERING_DOWN. True if an administrator's hold is put back."""
     hold = holds.remember(d, name, erased=True)
-    d.send(Order.RESUME, name)
+    node = d.nodes[name]
+    # On a held node `resume` sets NOT_RESPONDING, which only a slurmd clears. A node without one
+    # is then unusable from slurmctld's next start on. `idle` lifts a hold and sets nothing.
+    quietly = node.power in (Power.OFF, Power.LEAVING) and not node.busy
+    if quietly and (node.down or node.drained):
+        d.send(Order.IDLE, name)
+    if not quietly or node.power is Power.LEAVING:
+        d.send(Order.RESUME, name)
     if hold:
         holds.put_back(d, hold)
     return hold is not None

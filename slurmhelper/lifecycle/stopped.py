@@ -5,7 +5,7 @@ from slurmhelper.lifecycle import deleting, holds, machines, notices, service
 from slurmhelper.lifecycle.decision import Draft, Order
 from slurmhelper.lifecycle.instance import Status
 from slurmhelper.lifecycle.observation import Power
-from slurmhelper.lifecycle.record import Action, Call
+from slurmhelper.lifecycle.record import Action, Call, Request
 from slurmhelper.lifecycle.states import Cause, State
 
 
@@ -23,9 +23,11 @@ def suspending(d: Draft) -> None:
     stopped = len(d.having(Status.STOPPED)) == len(record.hosts)
     ours = record.cause is Cause.OPERATOR
     if stopped and parked:
-        cause = record.cause or Cause.COMPLETED
-        message = "stopped by an operator" if ours else "the platform stopped the instance"
-        d.move(State.SUSPENDED, cause, message, request=None, parked=True)
+        request = _unless(d, Action.STOP, Action.SUSPEND)
+        cause, message = record.cause or Cause.COMPLETED, "the platform stopped the instance"
+        if ours or request != record.request:
+            cause, message = Cause.OPERATOR, "stopped by an operator"
+        d.move(State.SUSPENDED, cause, message, request=request, parked=True)
         return
     if ours and not stopped and not record.done and not d.busy:
         suspend = record.request and record.request.action is Action.SUSPEND
@@ -45,7 +47,7 @@ def suspended(d: Draft) -> None:
         return
     if not _stay_parked(d):
         return
-    asked = record.request is not None
+    asked = record.request != _unless(d, Action.RESUME)
     unplanned = record.cause is not Cause.OPERATOR
     if _registered(d):
         return
@@ -70,7 +72,13 @@ def _wake(d: Draft) -> None:
     if fault and not fault.passing:
         message = f"cannot resume it: {fault.message}"
         retry_at = d.seen.now + rules.cooldown
-        d.set(message=message, request=None, waking_since=None, fault=None, retry_at=retry_at)
+        d.set(
+            message=message,
+            request=_unless(d, Action.RESUME),
+            waking_since=None,
+            fault=None,
+            retry_at=retry_at,
+        )
         d.note("resume_failed", Cause(fault.kind), message)
         d.wake(retry_at)
     elif d.reached((record.waking_since or d.seen.now) + rules.boot_timeout):
@@ -87,7 +95,7 @@ def _stop_again(d: Draft) -> None:
     if d.record.cause is not Cause.OPERATOR:
         d.move(State.DELETING, Cause.BOOT_TIMEOUT, message)
     elif len(d.having(Status.STOPPED)) == len(d.record.hosts):
-        d.set(message=message, request=None, waking_since=None, done=None)
+        d.set(message=message, request=_unless(d, Action.RESUME), waking_since=None, done=None)
         d.note("resume_failed", Cause.BOOT_TIMEOUT, message)
     else:
         if d.having(Status.STARTING, Status.RUNNING):
@@ -150,8 +158,9 @@ def _registered(d: Draft) -> bool:
             service.resume(d, name)
         elif not hold and node.held_by_slurm:  # Made ours, so that ACTIVE decides what follows.
             d.send(Order.DOWN, name, service.reason_for(d.record.message))
-    if not d.decision.updates:
-        d.move(State.ACTIVE, Cause.REGISTERED, "slurmd has registered", request=None)
+    if not d.decision.updates and d.reached(d.record.quiet_until):
+        request = _unless(d, Action.RESUME, Action.REPAIR)
+        d.move(State.ACTIVE, Cause.REGISTERED, "slurmd has registered", request=request)
     return True
 
 
@@ -160,3 +169,9 @@ def _patience(d: Draft) -> float:
     if d.record.waking_since is None:
         d.set(waking_since=d.seen.now)
     return (d.record.waking_since or 0) + d.seen.rules.boot_timeout
+
+
+def _unless(d: Draft, *settled: Action) -> Request | None:
+    """The operator's request, unless it is one of these."""
+    request = d.record.request
+    return None if request and request.action in settled else request

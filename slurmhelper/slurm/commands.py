@@ -9,6 +9,7 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from slurmhelper import hostlist, program
 from slurmhelper.config.settings import Slurm
@@ -26,6 +27,11 @@ _NAMES_PER_UPDATE = 2000  # One argument may be 128 KiB long.
 
 class SlurmError(Failure):
     pass
+
+
+class JobState(NamedTuple):
+    label: str  # such as 7_3. An array's last task has the array's id, which would mean them all.
+    state: str  # such as PENDING
 
 
 class Commands:
@@ -76,10 +82,10 @@ class Commands:
         lines = (await self.run("scontrol", "show", "config")).splitlines()
         return {k.strip(): v.strip() for k, sign, v in (x.partition("=") for x in lines) if sign}
 
-    async def job_states(self) -> dict[int, str]:
-        """The state of every job that Slurm still remembers, such as PENDING or FAILED."""
-        rows = await self._queue("--states=all", "--format=%A %T")
-        return {int(job): state for job, state in rows}
+    async def job_states(self) -> dict[int, JobState]:
+        """Every job that Slurm still remembers."""
+        rows = await self._queue("--states=all", "--format=%A %i %T")
+        return {int(job): JobState(label, state) for job, label, state in rows}
 
     async def _queue(self, *options: str) -> list[list[str]]:
         text = await self.run("squeue", "--all", "--noheader", *options)
@@ -106,15 +112,15 @@ class Commands:
             listed = ",".join(values[name] for name in some)
             await self.run("scontrol", "update", f"NodeName={','.join(some)}", f"{key}={listed}")
 
-    async def start_now(self, job: int) -> None:
+    async def start_now(self, label: str) -> None:
         """Skip the delay that Slurm puts on a requeued job."""
-        await self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        await self.run("scontrol", "update", f"JobId={label}", "StartTime=now")
 
-    async def requeue(self, job: int) -> None:
-        await self.run("scontrol", "requeue", str(job))
+    async def requeue(self, label: str) -> None:
+        await self.run("scontrol", "requeue", label)
 
-    async def signal(self, job: int, name: str) -> None:
-        await self.run("scancel", f"--signal={name}", "--full", str(job))
+    async def signal(self, label: str, name: str) -> None:
+        await self.run("scancel", f"--signal={name}", "--full", label)
 
     async def reservations(self) -> set[str]:
         text = await self.run("scontrol", "--oneliner", "show", "reservation")

@@ -79,3 +79,25 @@ def test_a_registration_that_slurm_refuses_fails_the_node_with_slurms_reason(lab
     cluster.moved("big-0", "UNPROVISIONED")
     cluster.cli("breaker", "reset", "big")
     cluster.moved("big-0", "CREATING", nth=2)
+
+
+def test_a_node_that_failed_is_still_usable_after_slurmctld_restarts(lab):
+    cluster = lab(cpu=dynamic(CPU, 2, cooldown=1))
+    cluster.inject("stockout", "cpu-0")
+    cluster.update("cpu-0", "State=power_up")
+    cluster.moved("cpu-0", "UNPROVISIONED")
+    cluster.inject("clear", "cpu-0")
+    for node in ("cpu-0", "cpu-1"):
+        cluster.usable(node)
+    cluster.cli("lab", "render", cluster.folder)
+    cluster.sbatch("-N2").reaches("COMPLETED")
+
+
+def test_a_wide_job_whose_boot_fails_is_not_held_back_by_its_own_prolog(lab):
+    cluster = lab(cpu=dynamic(CPU, 4))
+    cluster.inject("hang-boot", "cpu-[0-1]")
+    job = cluster.sbatch("-N2")
+    until(lambda: cluster.entry("cpu-0")["instance_id"], "an instance")
+    cluster.update("cpu-1", "State=DRAIN", "Reason=keep off")
+    cluster.inject("host-error", "cpu-0")
+    assert job.reaches("COMPLETED").nodes == ["cpu-2", "cpu-3"]

@@ -150,3 +150,14 @@ def test_a_paused_daemon_reports_and_changes_nothing(lab):
     assert "paused" in cluster.cli("node", "delete", "cpu-0", check=False).stderr
     cluster.cli("unpause")
     job.reaches("COMPLETED")
+
+
+def test_a_suspended_job_is_waited_for_like_a_running_one(lab):
+    cluster = up(lab, cpu=static(CPU))
+    job = cluster.sbatch(hold=True).runs()
+    cluster.run("scontrol", "suspend", job.id)
+    cluster.cli("node", "delete", "cpu-0")
+    until(lambda: "DRAIN" in cluster.flags("cpu-0"), "the drain")
+    cluster.run("scontrol", "resume", job.id)
+    assert job.finish().starts == 1
+    cluster.moved("cpu-0", "DELETING")

@@ -53,6 +53,40 @@ def test_a_failed_node_can_be_kept_and_slurm_shows_why(lab):
     cluster.moved("cpu-0", "ACTIVE", nth=2)
 
 
+@pytest.mark.parametrize("options", [[], ["--exclusive"]])
+def test_a_tpu_job_that_loses_its_slice_runs_to_its_end_on_the_replacement(lab, options):
+    cluster = lab(tpu=dynamic(TPU, 2), gpu=dynamic(GPU))  # Any GRES type brings out the trouble.
+    script = '[ -z "$SLURM_RESTART_COUNT" ] || sleep 8'
+    job = cluster.sbatch("-N2", *options, script=script, hold=True).runs()
+    assert job.field("%C") == "4"
+    cluster.inject("host-error", "tpu-1")
+    # The second run would be caught by slurmctld's attempts to end the first one.
+    assert job.runs(times=2).finish().starts == 2
+
+
+def test_a_preemption_touches_only_the_array_task_on_that_node(lab):
+    cluster = lab(cpu=dynamic(CPU, 2, preemption_grace=1))
+    script = "trap 'echo warned' TERM; echo $SLURMD_NODENAME"
+    array = cluster.sbatch("--array=0-1", "-c2", "-o", "task-%a", script=script, hold=True)
+    other, last = (
+        cluster.folder / "task-0",
+        cluster.folder / "task-1",
+    )  # The last has the array's id.
+    until(lambda: all(f.exists() and "started" in f.read_text() for f in (other, last)), "both")
+    cluster.inject("preempt", last.read_text().split()[0], "--action", "delete", "--notice", "1h")
+    until(lambda: last.read_text().count("started") == 2, "the last task to run again")
+    assert other.read_text().split()[1:] == ["started"]
+    array.release()
+
+
+def test_a_stop_that_waits_for_a_job_outlasts_maintenance(lab):
+    cluster = lab(gpu=static(GPU))
+    cluster.sbatch(hold=True).runs()
+    cluster.cli("node", "stop", "gpu-0")
+    cluster.inject("maintenance", "gpu-0", "--notice", "0")
+    cluster.moved("gpu-0", "SUSPENDED", cause="operator")
+
+
 def test_one_hosts_error_fails_its_whole_slice_and_no_other(lab):
     cluster = lab(tpu=static(TPU, 4))
     cluster.reaches("tpu-[0-3]", "ACTIVE")

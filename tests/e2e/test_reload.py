@@ -61,3 +61,21 @@ def test_a_provider_cannot_be_dropped_while_it_has_instances(lab):
     cluster.reaches("cpu-0", "ACTIVE")
     cluster.edit(lambda config: config.update(providers={"other": {"type": "local"}}))
     assert "still has an instance" in cluster.cli("reload", check=False).stderr
+
+
+def test_a_node_that_is_no_longer_static_is_deleted(lab):
+    cluster = lab(cpu=static(CPU, 2) | dynamic(CPU))
+    cluster.reaches("cpu-[0-1]", "ACTIVE")
+    set_keys(cluster, "cpu", static_node_count=1)
+    cluster.cli("reload")
+    cluster.moved("cpu-1", "UNPROVISIONED")
+    assert cluster.path("cpu-1")[-2] == ("DELETING", "count_reduced")
+    assert list(cluster.slurmds()) == ["cpu-0"]
+
+
+def test_a_cluster_can_be_deleted_with_nodes_that_slurm_does_not_know_yet(lab):
+    cluster = lab(cpu=dynamic(CPU))
+    set_keys(cluster, "cpu", max_dynamic_node_count=2)
+    cluster.cli("reload")
+    cluster.cli("cluster", "delete", "--yes", "--wait")
+    assert cluster.ask("status")["nodes"] == []

@@ -152,7 +152,7 @@ class Cluster:
 
     def usable(self, node):
         """Waits until Slurm would give the node to a job, and has no instance for it."""
-        idle, cosmetic = {"IDLE", "CLOUD", "POWERED_DOWN"}, {"NOT_RESPONDING", "PLANNED"}
+        idle, cosmetic = {"IDLE", "CLOUD", "POWERED_DOWN"}, {"PLANNED"}
         until(lambda: self.flags(node) - cosmetic == idle, f"{node} to be usable in Slurm")
 
     def ask(self, command, **fields):

@@ -35,6 +35,7 @@ class Audit:
         self.edges = Counter()
         self.retained = {}
         self.holds = {}  # by node: whether the daemon has had a chance to see it
+        self.ever_held = set()
         self.new_store()
 
     def new_store(self):
@@ -104,7 +105,10 @@ class Audit:
         for instance in (each for _, operation in batch.items for each in operation.instances):
             machine = self.world.cloud.machines.get(instance.id)
             job = machine and self._healthy_job_on(machine.node)
-            require(not (job and job.id in machine.jobs), f"{batch.call} under a running job")
+            require(
+                not (job and job.id in machine.jobs),
+                f"{batch.call} of {instance.node} under a running job",
+            )
 
     def called(self):
         counts = Counter(machine.node for machine in self.world.cloud.machines.values())
@@ -143,6 +147,8 @@ class Audit:
             entry = world.daemon.fleet.entry(name)
             if not entry or entry["state"] != expected or self.retained.get(name) != entry:
                 return f"{name} is stuck: {entry}, retained as {self.retained.get(name)}"
-            if not node.available or node.on != (name in static):
+            # With this flag it would be lost at slurmctld's next start.
+            silent = "NOT_RESPONDING" in node.flags and name not in self.ever_held
+            if silent or not node.available or node.on != (name in static):
                 return f"{name} is stuck in Slurm: {node}"
         return None if self.sequence == self.stored else "events are undelivered"

@@ -82,7 +82,12 @@ class SlurmModel:
     def update(self, name, order, reason, now):
         node = self.nodes[name]
         flags = node.flags
-        if order == "resume" and (node.down or flags & {"DRAIN", "POWERING_DOWN"}):
+        if order == "idle":
+            flags.discard("DRAIN")
+            node.down, node.reason = False, ""
+        elif order == "resume" and (node.down or flags & {"DRAIN", "POWERING_DOWN"}):
+            if not node.on and (node.down or "DRAIN" in flags):
+                flags.add("NOT_RESPONDING")
             if "POWERING_DOWN" in flags:
                 flags.add("POWERED_DOWN")
             flags -= {"DRAIN", "POWERING_DOWN"}
@@ -116,7 +121,7 @@ class SlurmModel:
             return
         if not node.on:
             node.since = now
-        node.flags -= POWER
+        node.flags -= POWER | {"NOT_RESPONDING"}
         if self.returns_to_service:
             node.down = False
         elif not expected and 0 < node.heard < booted:
@@ -162,12 +167,13 @@ class SlurmModel:
         flags = node.flags
         if "POWERED_DOWN" in flags and (node.job or "POWER_UP" in flags):
             flags -= {"POWERED_DOWN", "POWER_UP"}
-            flags.add("POWERING_UP")
+            flags |= {"POWERING_UP", "NOT_RESPONDING"}
             node.reason = ""
         elif node.on and not node.job and ("POWER_DOWN" in flags or self._idle(node, now)):
             if "POWER_DOWN" in flags:
                 flags -= {"POWER_DOWN", "DRAIN"}
             flags.add("POWERING_DOWN")
+            flags.discard("NOT_RESPONDING")
         elif "POWERING_DOWN" in flags and now > node.since + SUSPEND_TIMEOUT:
             flags.remove("POWERING_DOWN")
             flags.add("POWERED_DOWN")

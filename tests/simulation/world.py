@@ -228,6 +228,7 @@ def administrator(world):
         world.slurm.update(name, "resume", "", world.now)
     elif world.random.random() < 0.4:
         world.audit.holds[name] = False
+        world.audit.ever_held.add(name)
         world.slurm.update(name, world.random.choice(["drain", "down"]), ADMIN, world.now)
 
 

@@ -108,7 +108,7 @@ async def test_allocations_hold_only_real_jobs_whatever_users_write(lab, client_
         Allocation(booting.id, False, ("cpu-2",)),
     }
     states = {running.id: "RUNNING", booting.id: "CONFIGURING", held.id: "PENDING"}
-    assert await client.job_states() == states
+    assert await client.job_states() == {job: (str(job), state) for job, state in states.items()}
     assert [node.busy for _, node in sorted((await client.nodes()).items())] == [True, False, True]
     assert cluster.state("cpu-1") == "UNPROVISIONED"
 

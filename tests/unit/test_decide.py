@@ -201,3 +201,14 @@ def test_one_bad_host_among_good_boots_does_not_count_against_the_image():
     health = breaker.after_success(breaker.Health(), 50)
     rules = Rules(max_boot_failures=1)
     assert breaker.after_failure(health, rules, Cause.BOOT_TIMEOUT, "", 10, 600) == health
+
+
+def test_a_drain_that_slurm_set_by_itself_ends_with_the_instance():
+    seen = seeing("IDLE+DRAIN+POWERING_DOWN", reason="Kill task failed")
+    assert orders(decide(record(State.UNPROVISIONED), seen)) == ["idle", "resume"]
+
+
+def test_a_node_with_only_a_suspended_job_is_busy():
+    asked = record(State.ACTIVE, request=Request(Action.DELETE))
+    seen = seeing("IDLE+DRAIN", (INSTANCE,), reason="slurmhelper: delete", jobs=RUNNING)
+    assert decide(asked, seen).record.state is State.ACTIVE

@@ -20,7 +20,7 @@ from slurmhelper.lifecycle.record import Record
 from slurmhelper.lifecycle.states import Cause, State
 from slurmhelper.store.database import Changes
 
-# A node that is in neither our configuration nor Slurm's needs no update of any kind.
+# An unwanted node that Slurm does not know needs no update of any kind.
 _NOWHERE = NodeView("DOWN", frozenset({"POWERED_DOWN", "DRAIN"}), OUR_REASON)
 _DEFAULT_RULES = Rules()
 _ROLLBACK_FOR = 30.0
@@ -181,7 +181,7 @@ class Fleet:
         return Observation(
             now,
             self.settings.nodesets.get(group.nodeset, _DEFAULT_RULES),
-            self._views(group, configured),
+            self._views(group, configured and not self.deleted),
             # A provider can leave the configuration only once it has no instance.
             sightings.instances_of(group) if provider else (),
             sightings.jobs_on(group),
@@ -196,10 +196,10 @@ class Fleet:
             rolled_back=group.name in self._rolled_back,
         )
 
-    def _views(self, group: Group, configured: bool) -> dict[str, NodeView] | None:
+    def _views(self, group: Group, wanted: bool) -> dict[str, NodeView] | None:
         views = {}
         for node in group.nodes:
-            view = self.sightings.nodes.get(node, None if configured else _NOWHERE)
+            view = self.sightings.nodes.get(node, None if wanted else _NOWHERE)
             # A node that is not a cloud node is the site's own, whatever its name.
             if view is None or not (view is _NOWHERE or "CLOUD" in view.flags):
                 return None

@@ -7,8 +7,8 @@ from slurmhelper.config.nodeset import Group
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput
 from slurmhelper.lifecycle.instance import Instance
-from slurmhelper.lifecycle.record import Record
-from slurmhelper.lifecycle.states import State
+from slurmhelper.lifecycle.record import Action, Record, Request
+from slurmhelper.lifecycle.states import Cause, State
 
 
 class Roster:
@@ -50,6 +50,11 @@ class Roster:
         if current and current.group == group:
             return True
         if current and replace(current.group, static=group.static) == group:
+            # Slurm would never idle it out: it is still in SuspendExcNodes.
+            if current.group.static and current.launched:
+                current = replace(
+                    current, request=Request(Action.DELETE, cause=Cause.COUNT_REDUCED)
+                )
             self.put(replace(current, group=group))
             return True
         rivals = {self.owners[node] for node in group.nodes if node in self.owners}

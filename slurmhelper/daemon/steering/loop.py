@@ -192,7 +192,7 @@ class Steering:
                 jobs = group.create_task(read_jobs(slurm))
                 nodes = group.create_task(read_nodes(slurm, names))
                 reservations = group.create_task(read_reservations(slurm))
-        except* SlurmError as errors:
+        except ExceptionGroup as errors:  # Early Python 3.11 wraps what `except*` raises.
             raise errors.exceptions[0] from None
         reading = Reading(time.time(), jobs.result(), nodes.result(), reservations.result())
         stops = {n: fleet.embargoes.in_force.get(n) or fleet.spending_stop for n in nodesets}

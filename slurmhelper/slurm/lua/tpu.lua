@@ -44,6 +44,10 @@ function tpu.submit(job, part_list)
   end
   job.min_nodes = request.number(job.min_nodes) or 1
   job.max_nodes = job.min_nodes
+  -- Every CPU, in place of --exclusive: Slurm 22.05 cannot restart an exclusive job that has lost
+  -- all its nodes.
+  job.pn_min_cpus = nodeset.cpus
+  job.shared = slurm.NO_VAL16
   if cluster.blocks or nodeset.hosts == 1 then
     return nil
   end
@@ -71,6 +75,7 @@ function tpu.modify(job, record)
     and tpu_partition(request.split(job.partition))
   local reshaped = job.features ~= nil or job.prefer ~= nil
     or request.number(job.min_nodes) or request.number(job.max_nodes)
+    or request.number(job.pn_min_cpus)
   if moved_in or (reshaped and tpu_partition(request.split(record.partition))) then
     return "a TPU job's partition, size and constraints cannot change: submit it again"
   end

@@ -37,6 +37,7 @@ def job_submit(settings: Settings, slurm: Capabilities, site: Site) -> str:
         "tpu": {
             name: {
                 "hosts": nodeset.hosts_per_group,
+                "cpus": nodeset.cpus,
                 "slices": [group.name for group in nodeset.groups(name)],
             }
             for name, nodeset in settings.nodesets.items()

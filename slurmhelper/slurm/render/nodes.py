@@ -144,7 +144,7 @@ def partition_lines(settings: Settings) -> Iterator[str]:
                 f"SuspendTime={math.ceil(own.idle_timeout)}",
                 f"ResumeTimeout={math.ceil(own.boot_timeout) + RESUME_MARGIN}",
                 f"SuspendTimeout={SUSPEND_TIMEOUT}",
-                *(["OverSubscribe=EXCLUSIVE"] if own.kind == "tpu" else []),
+                *(["OverSubscribe=NO"] if own.kind == "tpu" else []),
                 *(["Default=YES"] if own.default_partition else []),
             ]
         yield " ".join(keys)
