@@ -55,8 +55,7 @@ def deleting(d: Draft) -> None:
         return
     if d.seen.unwanted:
         service.drain(d, record.message)
-    if not machines.remove(d):
-        service.fence(d, record.message)
+    if (record.launched and not service.fence(d, record.message)) or not machines.remove(d):
         return
     message = f"deleted: {record.message}"
     if d.seen.unwanted:

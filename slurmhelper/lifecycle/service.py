@@ -63,11 +63,13 @@ def take_out(d: Draft, message: str) -> bool:
     return not up
 
 
-def fence(d: Draft, message: str) -> None:
-    """With ReturnToService=2, a late registration would lift a mere DOWN."""
-    for name in d.powered(Power.OFF):
-        if not d.nodes[name].drained and not holds.hold_on(d, name):
-            d.send(Order.DRAIN, name, reason_for(message))
+def fence(d: Draft, message: str) -> bool:
+    """Keep jobs off a late registration, which lifts a mere DOWN under ReturnToService=2."""
+    off = d.powered(Power.OFF)
+    lacking = [name for name in off if not d.nodes[name].drained and not holds.hold_on(d, name)]
+    for name in lacking:
+        d.send(Order.DRAIN, name, reason_for(message))
+    return not lacking
 
 
 def park(d: Draft, message: str) -> bool:

@@ -82,6 +82,8 @@ class World:
             self.calls.remove(call)
             self._perform(*call[1:])
         for machine in self.cloud.tick(self.now):
+            if self.slurm.returns_to_service and self.slurm.nodes[machine.node].on:
+                self.audit.holds.pop(machine.node, None)  # The site's own setting lifts it.
             self.slurm.register(machine.node, machine.booted, self.now)
         answering = {m.node for m in self.cloud.machines.values() if m.booted}
         started, hooked = self.slurm.tick(self.now, answering)

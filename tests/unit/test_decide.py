@@ -79,7 +79,9 @@ def test_a_creation_that_outlasts_resume_timeout_is_given_up_and_its_late_arriva
     assert [n.record.state for n in decision.notices] == [State.FAILED, State.DELETING]
 
     arrived = absorb(decision.record, Outcome(Call.CREATE, (INSTANCE,)), 1001)
-    deletion = decide(arrived, replace(timed_out, calling=False)).operation
+    assert orders(decision) == ["drain"]
+    fenced = seeing("DOWN+DRAIN+POWERED_DOWN", None, reason="slurmhelper: no boot")
+    deletion = decide(arrived, fenced).operation
     assert (deletion.call, deletion.instances[0].id) == (Call.DELETE, "i-1")
 
 
