@@ -3,7 +3,7 @@
 from slurmhelper.lifecycle import machines, notices, service
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.lifecycle.observation import Power
-from slurmhelper.lifecycle.record import Action
+from slurmhelper.lifecycle.record import Action, Call
 from slurmhelper.lifecycle.states import Cause, State
 from slurmhelper.lifecycle.unprovisioned import why_unwanted
 
@@ -35,6 +35,8 @@ def begin_if_expired(d: Draft) -> bool:
 
 def failed(d: Draft) -> None:
     record = d.record
+    if record.cause is Cause.BOOT_TIMEOUT and _spare_late_job(d):
+        return
     if not service.take_out(d, record.message) or begin_if_doomed(d):
         return
     # Without an instance there is nothing to troubleshoot, but the state still tells the story.
@@ -47,7 +49,10 @@ def failed(d: Draft) -> None:
 
 def deleting(d: Draft) -> None:
     record = d.record
-    if notices.in_grace(d):
+    urgent = record.cause in (Cause.PREEMPTED, Cause.EXPIRED) or (
+        record.request and record.request.force
+    )
+    if notices.in_grace(d) or (not urgent and _spare_late_job(d)):
         return
     # When Slurm powered it down itself, a job that has since asked for the node can wait.
     waiting = record.cause is Cause.POWERED_DOWN and d.all_powered(Power.BOOTING) and d.busy
@@ -64,3 +69,13 @@ def deleting(d: Draft) -> None:
         d.move(State.CREATING, Cause.STATIC, message, **machines.NO_INSTANCES)
     else:
         d.move(State.UNPROVISIONED, Cause.COMPLETED, message, **machines.NO_INSTANCES)
+
+
+def _spare_late_job(d: Draft) -> bool:
+    """A boot that was given up can still finish, and Slurm can start a job before it is told."""
+    running = any(each.started for each in d.seen.jobs)
+    if not running or d.record.done is Call.DELETE or any(n.down for n in d.nodes.values()):
+        return False
+    service.drain(d, d.record.message)
+    d.wait("a job has started on it after all, and may finish")
+    return True

@@ -46,20 +46,12 @@ class Audit:
         self.stored += len(changes.events)
         by_slice = {}
         for event in changes.events:
-            if event.data.get("cause") == "boot_timeout":
-                self._given_up(event.subject)
             if event.type == "node.transition" and event.data["slice"]:
                 hosts = by_slice.setdefault(event.data["slice"], {})
                 hosts.setdefault(event.subject, []).append(event.data["to"])
         for name, hosts in by_slice.items():
             first, *others = hosts.values()
             require(others == [first], f"the hosts of {name} disagree: {hosts}")
-
-    def _given_up(self, node):
-        """A boot that timed out can still finish, and start a job, before Slurm is told."""
-        if not any(each.started for each in self._seen_jobs(node)):
-            for machine in self.world.cloud.machines.values():
-                machine.troubled |= machine.node == node
 
     def received(self, topic, payload, retain):
         if retain:

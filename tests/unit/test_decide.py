@@ -214,3 +214,9 @@ def test_a_node_with_only_a_suspended_job_is_busy():
     asked = record(State.ACTIVE, request=Request(Action.DELETE))
     seen = seeing("IDLE+DRAIN", (INSTANCE,), reason="slurmhelper: delete", jobs=RUNNING)
     assert decide(asked, seen).record.state is State.ACTIVE
+
+
+def test_a_job_that_starts_on_a_boot_that_was_given_up_may_finish():
+    given_up = record(State.FAILED, cause=Cause.BOOT_TIMEOUT)
+    decision = decide(given_up, seeing("MIXED", (INSTANCE,), jobs=RUNNING))
+    assert (orders(decision), call(decision)) == (["drain"], None)
