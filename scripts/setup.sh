@@ -3,6 +3,8 @@
 # mosquitto on PATH. It needs no root, and installs or enables nothing on the system.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/slurmhelper
+# Root's home is closed to the other users that a lab may serve.
+[ "$(id -u)" != 0 ] || cache=/var/cache/slurmhelper
 venv=${SLURMHELPER_VENV:-$PWD/.venv}
 unpacked=$cache/packages
 

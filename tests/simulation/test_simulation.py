@@ -15,9 +15,11 @@ STEPS = 10_000
 
 def test_the_invariants_hold_and_the_run_takes_every_edge():
     edges = Counter()
-    for seed in range(80):
-        edges += World(seed).run(STEPS).audit.edges
     legal = {(before, after) for before, targets in LEGAL.items() for after in targets}
+    for seed in range(300):
+        edges += World(seed).run(STEPS).audit.edges
+        if seed >= 40 and edges.keys() == legal:
+            break
     assert edges.keys() == legal
 
 

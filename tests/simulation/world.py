@@ -219,7 +219,9 @@ def host_trouble(world):
 
 def operator(world):
     if world.daemon:
-        record = world.random.choice(list(world.daemon.fleet.roster.records.values()))
+        records = list(world.daemon.fleet.roster.records.values())
+        rare = [each for each in records if each.state in (State.REPAIRING, State.SUSPENDING)]
+        record = world.random.choice(records + 3 * rare)
         world.request(record, world.random.choice(list(Action)), world.random.random() < 0.3)
 
 

@@ -42,6 +42,7 @@ def run_startup(script, metadata):
             "PATH": f"{folder}:{program.find('slurmd').parent}:{os.environ['PATH']}",
             "GCE_METADATA_HOST": service.host,
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": service.url,
+            "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),  # for an unpacked curl
             "UNIT_DIR": name,
             "PER_BOOT_DIR": name,
         }
