@@ -14,6 +14,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest come first, so that no worker is left alone with one at the end."""
+    order = ["whole", "ops", "e2e", "slurm", "simulation", "providers"]
+    items.sort(key=lambda item: [*order, item.path.parent.name].index(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def slurm():
     """The capabilities of the Slurm under test."""
