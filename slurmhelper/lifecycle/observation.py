@@ -1,5 +1,6 @@
 """Everything that one decision may know, besides the group's record."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
@@ -9,7 +10,7 @@ from slurmhelper.lifecycle.states import Cause
 
 OUR_REASON = "slurmhelper: "
 # What slurmctld writes by itself about one instance. Any other reason is a person's.
-_SLURM_REASONS = (
+_SLURM_REASONS = {
     "Not responding",
     "ResumeTimeout reached",
     "Node unexpectedly rebooted",
@@ -22,7 +23,17 @@ _SLURM_REASONS = (
     "Job env setup error",
     "Duplicate jobid",
     "batch job complete failure",
-)
+    "Prolog/Epilog failure",
+    "SlurmdSpoolDir is full",
+    "switch_g_job_postfini failed",
+}
+_JOB_NAMED = re.compile(r" \(JobId=[^()]*\)$")
+
+
+def _written_by_slurm(reason: str) -> bool:
+    """People begin their reasons with Slurm's words too, so only whole ones count. Slurm joins
+    several with " : ", and newer releases name the job that could not be killed."""
+    return all(_JOB_NAMED.sub("", part) in _SLURM_REASONS for part in reason.split(" : "))
 
 
 class Power(StrEnum):
@@ -75,8 +86,8 @@ class NodeView:
 
     @property
     def held_by_slurm(self) -> bool:
-        own = self.reason.startswith(_SLURM_REASONS) or "INVALID_REG" in self.flags
-        return (self.down or self.drained) and own
+        held = self.down or self.drained
+        return held and ("INVALID_REG" in self.flags or _written_by_slurm(self.reason))
 
     @property
     def held_by_admin(self) -> bool:

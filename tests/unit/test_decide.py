@@ -205,9 +205,34 @@ def test_one_bad_host_among_good_boots_does_not_count_against_the_image():
     assert breaker.after_failure(health, rules, Cause.BOOT_TIMEOUT, "", 10, 600) == health
 
 
-def test_a_drain_that_slurm_set_by_itself_ends_with_the_instance():
-    seen = seeing("IDLE+DRAIN+POWERING_DOWN", reason="Kill task failed")
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Kill task failed",
+        "Kill task failed (JobId=7 StepId=batch)",
+        "Prolog/Epilog failure",
+        "SlurmdSpoolDir is full : Not responding",
+    ],
+)
+def test_a_drain_that_slurm_set_by_itself_ends_with_the_instance(reason):
+    seen = seeing("IDLE+DRAIN+POWERING_DOWN", reason=reason)
     assert orders(decide(record(State.UNPROVISIONED), seen)) == ["idle", "resume"]
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Not responding to IPMI, ticket 42",
+        "Prolog error (keep it, I am looking)",
+        "Not responding : ticket 42",
+        "bad memory : Not responding",
+    ],
+)
+def test_a_persons_reason_that_borrows_slurms_words_is_still_theirs(reason):
+    running = decide(record(State.ACTIVE), seeing("DOWN", (INSTANCE,), reason=reason))
+    assert (running.record.state, orders(running)) == (State.ACTIVE, [])
+    gone = decide(record(State.UNPROVISIONED), seeing("IDLE+DRAIN+POWERED_DOWN", reason=reason))
+    assert orders(gone) == []
 
 
 def test_a_node_with_only_a_suspended_job_is_busy():
