@@ -49,7 +49,19 @@ def _interrupted(d: Draft) -> bool:
         d.move(state, cause, "the instance was stopped outside slurmhelper")
     elif silent := [node for node in d.nodes.values() if node.down and node.held_by_slurm]:
         d.move(State.FAILED, Cause.HOST_ERROR, f"Slurm set it DOWN: {silent[0].reason}")
+    elif reason := _drained_for_good(d):
+        d.move(State.FAILED, Cause.HOST_ERROR, f"Slurm drained it: {reason}")
     return d.record.state is not State.ACTIVE
+
+
+def _drained_for_good(d: Draft) -> str | None:
+    """Slurm never lifts a drain of its own. A dynamic node idles out, but a static one would be
+    paid for and run nothing."""
+    if not d.group.static or d.busy or any(holds.hold_on(d, name) for name in d.nodes):
+        return None
+    # A registration that does not match slurm.conf would be the same from a new instance.
+    curable = (node for node in d.nodes.values() if "INVALID_REG" not in node.flags)
+    return next((node.reason for node in curable if node.held_by_slurm), None)
 
 
 def _obey(d: Draft) -> bool:

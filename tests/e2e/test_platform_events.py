@@ -39,6 +39,28 @@ def test_a_slurmd_that_stops_answering_is_a_host_error(lab):
     cluster.moved("cpu-0", "ACTIVE", nth=2)
 
 
+def test_nodes_that_slurm_drains_by_itself_return_to_service_after_their_jobs(lab, folder):
+    epilog, broken = folder / "epilog", folder / "broken"
+    epilog.write_text(f"#!/bin/sh\n[ ! -e {broken} ]\n")
+    epilog.chmod(0o755)
+    cluster = lab(
+        cpu=static(CPU) | dynamic(CPU, idle_timeout=2),
+        site=lambda _: SiteFiles(f"Epilog={epilog}"),
+    )
+    cluster.reaches("cpu-0", "ACTIVE")
+    long = cluster.sbatch("-N2", hold=True).runs()
+    broken.touch()
+    cluster.sbatch("-N2").reaches("COMPLETED")
+    for node in ("cpu-0", "cpu-1"):
+        until(lambda node=node: "DRAIN" in cluster.slurm_node(node)["State"], "Slurm's drain")
+    broken.unlink()
+    assert long.finish().starts == 1
+    failure = cluster.moved("cpu-0", "FAILED", cause="host_error")["data"]
+    assert failure["message"] == "Slurm drained it: Epilog error"
+    cluster.moved("cpu-1", "UNPROVISIONED", cause="idle_timeout")
+    cluster.sbatch("-N2").reaches("COMPLETED")
+
+
 def test_a_failed_node_can_be_kept_and_slurm_shows_why(lab):
     cluster = lab(cpu=static(CPU, keep_failed="1h"))
     cluster.reaches("cpu-0", "ACTIVE")

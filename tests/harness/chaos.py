@@ -1,6 +1,7 @@
 """Jobs on a real lab while the daemon, the broker and slurmctld are killed with SIGKILL."""
 
 import random
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ REQUESTS = [["-p", "cpu"]] * 4 + [
 class Outcome:
     kills: Counter
     finished: int
+    launched_twice: int
     events: int
     missing: list
     repeats: int
@@ -58,13 +60,19 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         killed[part.value] += 1
     release(cluster, waiting)  # A killed slurmctld can forget a release.
 
-    def at_rest():
-        status = cluster.ask("status")
-        states = [entry["state"] for entry in status["nodes"]]
-        quiet = states == ["ACTIVE"] + ["UNPROVISIONED"] * (len(states) - 1)
-        return quiet
+    def all_done():
+        queue = cluster.run("squeue", "-h", "-o", "%i %T").stdout.splitlines()
+        for job in launched_twice(cluster):
+            if f"{job} PENDING" in queue:
+                cluster.run("scontrol", "release", job, check=False)
+                cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        return not queue
 
-    until(lambda: not cluster.run("squeue", "-h").stdout, "an empty queue", patience)
+    def at_rest():
+        states = [entry["state"] for entry in cluster.ask("status")["nodes"]]
+        return states == ["ACTIVE"] + ["UNPROVISIONED"] * (len(states) - 1)
+
+    until(all_done, "an empty queue", patience)
     until(at_rest, "the cluster to come to rest", patience)
     cluster.cli("cluster", "delete", "--yes", "--wait")
     until(lambda: not cluster.ask("health")["undelivered"], "the last events")
@@ -74,6 +82,7 @@ def run_chaos(cluster, jobs, kills, seed, patience):
     return Outcome(
         kills=killed,
         finished=len(list(done.iterdir())),
+        launched_twice=len(launched_twice(cluster)),
         events=last,
         missing=sorted(set(range(1, last + 1)) - received),
         repeats=sum("/events/" in each.topic for each in cluster.broker.messages) - len(received),
@@ -83,6 +92,13 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         ),
         seconds=time.monotonic() - began,
     )
+
+
+def launched_twice(cluster):
+    """A killed slurmctld can forget a launch. slurmd refuses the second one, and Slurm then holds
+    the job for an administrator. Any other job that is held or stuck must fail the run."""
+    logs = (path.read_text(errors="replace") for path in cluster.folder.glob("log/slurmd-*.log"))
+    return set(re.findall(r"Job (\d+) already running, do not launch", "".join(logs)))
 
 
 def release(cluster, jobs):

@@ -235,6 +235,23 @@ def test_a_persons_reason_that_borrows_slurms_words_is_still_theirs(reason):
     assert orders(gone) == []
 
 
+@pytest.mark.parametrize(
+    ("static", "state", "reason", "jobs", "expected"),
+    [
+        (True, "IDLE+DRAIN", "Duplicate jobid", (), State.FAILED),
+        (True, "MIXED+DRAIN", "Duplicate jobid", RUNNING, State.ACTIVE),
+        (True, "IDLE+DRAIN", "Duplicate jobid", RUNNING, State.ACTIVE),
+        (True, "IDLE+DRAIN", "I am looking at it", (), State.ACTIVE),
+        (True, "IDLE+DRAIN+INVALID_REG", "Low RealMemory", (), State.ACTIVE),
+        (False, "IDLE+DRAIN", "Duplicate jobid", (), State.ACTIVE),
+    ],
+)
+def test_a_drain_by_slurm_fails_only_an_idle_static_node(static, state, reason, jobs, expected):
+    active = record(State.ACTIVE, replace(NODE, static=static))
+    decision = decide(active, seeing(state, (INSTANCE,), reason=reason, jobs=jobs))
+    assert decision.record.state is expected
+
+
 def test_a_node_with_only_a_suspended_job_is_busy():
     asked = record(State.ACTIVE, request=Request(Action.DELETE))
     seen = seeing("IDLE+DRAIN", (INSTANCE,), reason="slurmhelper: delete", jobs=RUNNING)
