@@ -30,13 +30,39 @@ REQUESTS = [["-p", "cpu"]] * 4 + [
 class Outcome:
     kills: Counter
     finished: int
-    launched_twice: int
+    forgotten: Counter
     events: int
     missing: list
     repeats: int
     slurmds: list
     failures: Counter
     seconds: float
+
+
+class Forgotten:
+    """A killed slurmctld loses its last few seconds, and some jobs then need an administrator.
+    Only those are helped: a job that is held or stuck for any other reason must fail the run."""
+
+    def __init__(self, cluster):
+        self.cluster, self.jobs, self._running_since = cluster, {}, {}
+
+    def mend_queue(self):
+        """Returns what is left in it."""
+        run, now = self.cluster.run, time.monotonic()
+        queue = [line.split() for line in run("squeue", "-ho", "%i %T %B").stdout.splitlines()]
+        logs = self.cluster.folder.glob("log/slurmd-*.log")
+        said = "".join(path.read_text(errors="replace") for path in logs)
+        self.jobs |= dict.fromkeys(re.findall(r"Job (\d+) already running", said), "launched twice")
+        running = [job for job, state, _ in queue if state == "RUNNING"]
+        self._running_since = {job: self._running_since.get(job, now) for job in running}
+        for job, state, host in queue:
+            if now - self._running_since.get(job, now) > 20 and host in self.cluster.slurmds():
+                self.jobs[job] = "running with no process"
+                run("scontrol", "requeue", job, check=False)
+            elif state == "PENDING" and job in self.jobs:
+                run("scontrol", "release", job, check=False)
+                run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        return queue
 
 
 def run_chaos(cluster, jobs, kills, seed, patience):
@@ -60,19 +86,12 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         killed[part.value] += 1
     release(cluster, waiting)  # A killed slurmctld can forget a release.
 
-    def all_done():
-        queue = cluster.run("squeue", "-h", "-o", "%i %T").stdout.splitlines()
-        for job in launched_twice(cluster):
-            if f"{job} PENDING" in queue:
-                cluster.run("scontrol", "release", job, check=False)
-                cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
-        return not queue
-
     def at_rest():
         states = [entry["state"] for entry in cluster.ask("status")["nodes"]]
         return states == ["ACTIVE"] + ["UNPROVISIONED"] * (len(states) - 1)
 
-    until(all_done, "an empty queue", patience)
+    forgotten = Forgotten(cluster)
+    until(lambda: not forgotten.mend_queue(), "an empty queue", patience)
     until(at_rest, "the cluster to come to rest", patience)
     cluster.cli("cluster", "delete", "--yes", "--wait")
     until(lambda: not cluster.ask("health")["undelivered"], "the last events")
@@ -82,7 +101,7 @@ def run_chaos(cluster, jobs, kills, seed, patience):
     return Outcome(
         kills=killed,
         finished=len(list(done.iterdir())),
-        launched_twice=len(launched_twice(cluster)),
+        forgotten=Counter(forgotten.jobs.values()),
         events=last,
         missing=sorted(set(range(1, last + 1)) - received),
         repeats=sum("/events/" in each.topic for each in cluster.broker.messages) - len(received),
@@ -92,13 +111,6 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         ),
         seconds=time.monotonic() - began,
     )
-
-
-def launched_twice(cluster):
-    """A killed slurmctld can forget a launch. slurmd refuses the second one, and Slurm then holds
-    the job for an administrator. Any other job that is held or stuck must fail the run."""
-    logs = (path.read_text(errors="replace") for path in cluster.folder.glob("log/slurmd-*.log"))
-    return set(re.findall(r"Job (\d+) already running, do not launch", "".join(logs)))
 
 
 def release(cluster, jobs):
