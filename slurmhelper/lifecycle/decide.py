@@ -23,6 +23,14 @@ _RULES: dict[State | None, Callable[[Draft], None]] = {
 }
 
 
+def only_watch(record: Record, seen: Observation) -> Record:
+    """What changes during a pause: a hold is noted before Slurm can erase its reason."""
+    d = Draft(record, seen)
+    if seen.nodes is not None:
+        holds.track(d)
+    return d.record
+
+
 def decide(record: Record, seen: Observation) -> Decision:
     d = Draft(record, seen)
     if seen.nodes is None:

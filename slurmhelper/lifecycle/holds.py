@@ -2,16 +2,18 @@
 
 Slurm erases a hold or its reason when it powers a node up, when it powers down a flagged one, at
 ResumeTimeout, at some registrations, and on `resume`. So a hold is copied to the record while it is
-exposed, put back afterwards, and then forgotten.
+exposed, put back afterwards, and then forgotten. Our own drain loses its reason in the same ways,
+and must not be taken for an administrator's then.
 """
 
 from dataclasses import replace
 
 from slurmhelper.lifecycle.decision import Draft, Order
-from slurmhelper.lifecycle.observation import NodeView, Power
+from slurmhelper.lifecycle.observation import OUR_REASON, NodeView, Power
 from slurmhelper.lifecycle.record import Hold
+from slurmhelper.lifecycle.states import State
 
-_ERASED = "its reason was erased at power-up"
+ERASED = "its reason was erased at power-up"
 
 
 def hold_on(d: Draft, name: str) -> Hold | None:
@@ -41,13 +43,14 @@ def track(d: Draft) -> None:
     for name, node in d.nodes.items():
         hold, shown = kept.get(name), _shown(d, name)
         rising = node.power is Power.BOOTING or "POWER_UP" in node.flags
-        exposed = node.flagged or rising or bool(d.record.hosts)
+        exposed = node.flagged or rising or bool(d.record.hosts) or _kept_out_by_us(d)
         if hold and not node.reason:
             shown = None
         if shown and (hold is None or shown.reason != hold.reason or _same(shown, hold)):
             _store(d, name, shown if exposed else None)
         elif hold is None:
-            continue
+            if _our_bare_drain(d, node):
+                d.send(Order.DRAIN, name, f"{OUR_REASON}it is out of service")
         elif _lifted(hold, node):
             _store(d, name, None)
         elif not node.flagged and not (shown and _covers(shown, hold)):
@@ -60,11 +63,22 @@ def _lifted(hold: Hold, node: NodeView) -> bool:
     return harmless and not (hold.erased or node.down or node.drained)
 
 
+def _kept_out_by_us(d: Draft) -> bool:
+    """Whether we may have drained the group while it was powered down."""
+    if d.record.state in (State.UNPROVISIONED, State.CREATING):
+        return bool(d.seen.embargo)
+    return d.record.state is not State.ACTIVE
+
+
+def _our_bare_drain(d: Draft, node: NodeView) -> bool:
+    return node.drained and not node.reason and _kept_out_by_us(d)
+
+
 def _shown(d: Draft, name: str) -> Hold | None:
     node = d.nodes[name]
-    if not node.held_by_admin:
+    if not node.held_by_admin or _our_bare_drain(d, node):
         return None
-    return Hold(name, node.drained, node.down, node.reason or _ERASED, node.power)
+    return Hold(name, node.drained, node.down, node.reason or ERASED, node.power)
 
 
 def _same(one: Hold, other: Hold) -> bool:

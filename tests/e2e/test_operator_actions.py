@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from slurmhelper.lab.cluster import Part
+from slurmhelper.lab.files import SiteFiles
 from tests.harness.cluster import CPU, GPU, TPU, dynamic, static
 from tests.harness.waiting import until
 
@@ -15,9 +16,9 @@ def up(lab, **nodesets):
     return cluster
 
 
-@pytest.mark.parametrize("action", ["stop", "suspend"])
-def test_a_stopped_node_keeps_its_instance_takes_no_job_and_comes_back(lab, action):
-    cluster = up(lab, cpu=static(CPU))
+@pytest.mark.parametrize(("action", "returning"), [("stop", 0), ("stop", 2), ("suspend", 1)])
+def test_a_stopped_node_keeps_its_instance_takes_no_job_and_comes_back(lab, action, returning):
+    cluster = up(lab, cpu=static(CPU), site=lambda _: SiteFiles(f"ReturnToService={returning}"))
     instance = cluster.entry("cpu-0")["instance_id"]
     cluster.cli("node", action, "cpu-0", "--wait")
     assert (cluster.state("cpu-0"), cluster.slurmds()) == ("SUSPENDED", {})

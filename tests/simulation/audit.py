@@ -36,6 +36,7 @@ class Audit:
         self.retained = {}
         self.holds = {}  # by node: whether the daemon has had a chance to see it
         self.ever_held = set()
+        self.unowned = set()  # drained when the store was lost: only the reason says by whom
         self.new_store()
 
     def new_store(self):
@@ -117,7 +118,7 @@ class Audit:
     def daemon_saw(self, views):
         for node in self.holds.keys() & views.keys():
             view, now = views[node], self.world.slurm.nodes[node]
-            self.holds[node] |= view.held_by_admin and view == now.view()
+            self.holds[node] |= view.held_by_admin and bool(view.reason) and view == now.view()
 
     def holds_survived(self):
         for name in (node for node, seen in self.holds.items() if seen):

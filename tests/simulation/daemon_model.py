@@ -74,7 +74,7 @@ class DaemonModel:
                 yield
         if not self.commit():
             return 1
-        world.audit.daemon_saw({} if fleet.paused else views)
+        world.audit.daemon_saw(views)
         yield
         for batch in work.batches(fleet.settings.providers):
             fleet.call_began(record.group.name for record, _ in batch.items)

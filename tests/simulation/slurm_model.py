@@ -51,7 +51,7 @@ class Node:
 
 
 class SlurmModel:
-    def __init__(self, settings, returns_to_service):
+    def __init__(self, settings, returns_to_service, spares_drained):
         self.nodes = {}
         for group in settings.groups:
             rules = settings.nodesets[group.nodeset]
@@ -60,6 +60,7 @@ class SlurmModel:
         self.jobs = {}
         self.reachable = True
         self.returns_to_service = returns_to_service
+        self.spares_drained = spares_drained  # from "unexpectedly rebooted", as 24.11 does
         self._ids = itertools.count(1)
 
     def submit(self, nodeset, size, length):
@@ -121,11 +122,14 @@ class SlurmModel:
             return
         if not node.on:
             node.since = now
+        if "POWERED_DOWN" in node.flags:
+            node.reason = ""
         node.flags -= POWER | {"NOT_RESPONDING"}
+        spared = self.spares_drained and "DRAIN" in node.flags and not node.job
         if self.returns_to_service:
             node.down = False
-        elif not expected and 0 < node.heard < booted:
-            self._set_down(node, "Node unexpectedly rebooted", now)
+        elif not expected and not spared and 0 < node.heard < booted:
+            self._set_down(node, node.reason or "Node unexpectedly rebooted", now)
         node.heard = now
 
     def tick(self, now, answering):

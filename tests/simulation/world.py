@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurmhelper.config.settings import Settings
+from slurmhelper.lifecycle.holds import ERASED
 from slurmhelper.lifecycle.record import Action, Request
 from slurmhelper.lifecycle.requests import refusal
 from slurmhelper.lifecycle.states import State
@@ -44,7 +45,8 @@ class World:
         self.now, self.steps = 1e9, 0
         self.settings = FULL
         self.faulty, self.disk_full, self.broker_away = True, False, False
-        self.slurm = SlurmModel(FULL, returns_to_service=self.random.random() < 0.5)
+        kind = self.random.random()
+        self.slurm = SlurmModel(FULL, returns_to_service=kind < 0.4, spares_drained=kind > 0.7)
         self.cloud = CloudModel(self.random)
         self.audit = Audit(self)
         self.calls = []  # when each takes effect, who waits for it, and what it is
@@ -144,7 +146,9 @@ class World:
         while complaint := self.audit.unsettled():
             require(self.now < deadline, complaint)
             for node in self.slurm.nodes.values():
-                if node.reason == ADMIN:
+                unowned = node.name in self.audit.unowned and "DRAIN" in node.flags
+                if node.reason == ADMIN or (unowned and node.reason in ("", ERASED)):
+                    self.audit.ever_held.add(node.name)
                     self.slurm.update(node.name, "resume", "", self.now)
             for record in list(self.daemon.fleet.roster.records.values()):
                 if record.state is State.SUSPENDED and record.cause == "operator":
@@ -175,6 +179,7 @@ def lose_the_store(world):
         world.store = Store(Path(":memory:"), "sim", world.now)
         world.audit.new_store()
         world.audit.holds.clear()
+        world.audit.unowned |= {n.name for n in world.slurm.nodes.values() if "DRAIN" in n.flags}
 
 
 def outage(world):

@@ -1,6 +1,7 @@
 """The rules, with plain values and a clock that the test sets."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -126,7 +127,8 @@ def test_unknown_is_not_absent(state):
     known = record(state, cause=Cause.OPERATOR, parked=True)
     slurm = "IDLE" if state is State.ACTIVE else "IDLE+POWERED_DOWN+DRAIN"
     odd = (replace(INSTANCE, status=Status.UNKNOWN),) if known.hosts else None
-    for seen in (seeing(slurm, None), seeing(slurm, odd), replace(seeing(slurm), nodes=None)):
+    look = partial(seeing, slurm, reason="slurmhelper: stopped" if "DRAIN" in slurm else "")
+    for seen in (look(None), look(odd), replace(look(), nodes=None)):
         decision = decide(known, replace(seen, now=1e9))
         assert (decision.record.state, call(decision), orders(decision)) == (state, None, [])
 
@@ -250,6 +252,17 @@ def test_a_drain_by_slurm_fails_only_an_idle_static_node(static, state, reason, 
     active = record(State.ACTIVE, replace(NODE, static=static))
     decision = decide(active, seeing(state, (INSTANCE,), reason=reason, jobs=jobs))
     assert decision.record.state is expected
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"), [("slurmhelper: stopped", "slurmhelper: "), ("bad fan", "bad fan")]
+)
+def test_a_drain_keeps_its_owner_when_a_registration_erases_its_reason(before, reason):
+    stopped = record(State.SUSPENDED, cause=Cause.OPERATOR, parked=True)
+    listed = (replace(INSTANCE, status=Status.STOPPED),)
+    parked = seeing("IDLE+DRAIN+POWERED_DOWN", listed, reason=before)
+    decision = decide(decide(stopped, parked).record, seeing("IDLE+DRAIN", (INSTANCE,)))
+    assert [(u.order, u.reason[: len(reason)]) for u in decision.updates] == [("drain", reason)]
 
 
 def test_a_node_with_only_a_suspended_job_is_busy():

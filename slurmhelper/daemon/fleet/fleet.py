@@ -12,7 +12,7 @@ from slurmhelper.daemon.fleet.sightings import Listing, Sightings
 from slurmhelper.daemon.fleet.work import Work
 from slurmhelper.events.envelope import Event, cluster_event, node_entry, node_events
 from slurmhelper.lifecycle.breaker import REFUSALS
-from slurmhelper.lifecycle.decide import decide
+from slurmhelper.lifecycle.decide import decide, only_watch
 from slurmhelper.lifecycle.decision import Decision
 from slurmhelper.lifecycle.observation import OUR_REASON, Allocation, NodeView, Observation
 from slurmhelper.lifecycle.outcome import Outcome, absorb
@@ -148,11 +148,12 @@ class Fleet:
         if self.paused:
             acts = decision.notices or decision.updates or decision.operation
             reason = f"paused; otherwise: {decision.reason}" if acts else decision.reason
-            self.agenda.settle(group.name, Decision(record, reason))
-            return
+            decision = Decision(only_watch(record, seen), reason)
         self.agenda.settle(group.name, decision)
         if decision.record is not record:
             self.roster.put(decision.record)
+        if self.paused:
+            return
         for notice in decision.notices:
             self.announce(*node_events(notice, now))
             if notice.type == "transition" and notice.previous is State.CREATING:
