@@ -66,7 +66,7 @@ def _progress(status: Status, nodes: list[str]) -> Iterator[str]:
         for node in nodes
     )
     for (state, activity), number in doing.items():
-        yield f"{count(number, 'node')} {state}: {plain(activity)}"
+        yield f"{count(number, 'node')} {state}" + (f": {plain(activity)}" if activity else "")
     for part, problem in status["problems"].items():
         yield f"{part}: {plain(problem)}"
 
