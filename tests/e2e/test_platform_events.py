@@ -52,7 +52,7 @@ def test_nodes_that_slurm_drains_by_itself_return_to_service_after_their_jobs(la
     broken.touch()
     cluster.sbatch("-N2").reaches("COMPLETED")
     for node in ("cpu-0", "cpu-1"):
-        until(lambda node=node: "DRAIN" in cluster.slurm_node(node)["State"], "Slurm's drain")
+        until(lambda node=node: "DRAIN" in cluster.flags(node), "Slurm's drain")
     broken.unlink()
     assert long.finish().starts == 1
     failure = cluster.moved("cpu-0", "FAILED", cause="host_error")["data"]
