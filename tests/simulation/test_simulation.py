@@ -6,9 +6,10 @@ import pytest
 from slurmhelper.daemon.fleet.sightings import Sightings
 from slurmhelper.lifecycle import machines, service
 from slurmhelper.lifecycle.decision import Draft
+from slurmhelper.lifecycle.record import Action
 from slurmhelper.store.database import Store
 from tests.simulation.audit import LEGAL, Violation
-from tests.simulation.world import World
+from tests.simulation.world import ADMIN, World
 
 STEPS = 10_000
 
@@ -26,6 +27,27 @@ def test_the_invariants_hold_and_the_run_takes_every_edge():
 def test_a_seed_gives_the_same_run():
     one, other = World(7).run(STEPS), World(7).run(STEPS)
     assert (one.steps, one.audit.edges) == (other.steps, other.audit.edges)
+
+
+def test_a_hold_that_is_set_and_loses_its_reason_during_a_pause_survives():
+    world = World(0)
+    world.faulty = False
+    fleet, node = world.daemon.fleet, world.slurm.nodes["cpu-0"]
+    world.wait(200)
+    world.request(fleet.roster.of(node.name), Action.STOP)
+    world.wait(200)
+    assert fleet.entry(node.name)["state"] == "SUSPENDED"
+
+    fleet.switch("paused", True)
+    world.slurm.update(node.name, "drain", ADMIN, world.now)
+    world.wait(30)
+    node.reason = ""
+    world.wait(30)
+    assert node.reason == ""
+    fleet.switch("paused", False)
+    world.wait(30)
+    assert node.reason == ADMIN
+    world.store.close()
 
 
 def drain_without_waiting_for_jobs(patch):

@@ -140,7 +140,7 @@ class World:
         self.daemon.fleet.configure(FULL, self.now)
         for switch in ("paused", "deleted"):
             self.daemon.fleet.switch(switch, False)
-        self._wait(400)
+        self.wait(400)
         self.audit.holds_survived()
         deadline = self.now + SETTLE_WITHIN
         while complaint := self.audit.unsettled():
@@ -153,9 +153,9 @@ class World:
             for record in list(self.daemon.fleet.roster.records.values()):
                 if record.state is State.SUSPENDED and record.cause == "operator":
                     self.request(record, Action.RESUME)
-            self._wait(30)
+            self.wait(30)
 
-    def _wait(self, seconds):
+    def wait(self, seconds):
         end = self.now + seconds
         while self.now < end:
             self.step()
