@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import tempfile
@@ -42,11 +43,12 @@ def lab(folder):
 
     def up(**options):
         started.append(start_lab(folder / f"lab{len(started)}", **options))
+        endings.callback(end_lab, started[-1])
         return started[-1]
 
-    yield up
+    with contextlib.ExitStack() as endings:  # Every lab ends, whatever becomes of another.
+        yield up
     for cluster in started:
-        end_lab(cluster)
         logs = {part: cluster.layout.log(part) for part in ("daemon", "slurmctld")}
         texts = {k: p.read_text(errors="replace") for k, p in logs.items() if p.exists()}
         for part, text in texts.items():

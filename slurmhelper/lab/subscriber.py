@@ -1,5 +1,6 @@
 """An ordinary MQTT subscriber with a persistent session, which keeps what it receives."""
 
+import contextlib
 import json
 import threading
 import uuid
@@ -58,4 +59,6 @@ class Subscriber:
 
     def close(self) -> None:
         self._client.disconnect()
-        self._client.loop_stop()
+        # paho's thread clears its own attribute as it ends, which can be just before the join.
+        with contextlib.suppress(AttributeError):
+            self._client.loop_stop()

@@ -1,11 +1,15 @@
 import json
 import subprocess
+import sys
+import threading
 
 import psutil
 import pytest
 
 from slurmhelper.lab.cluster import Lab
-from tests.harness.cluster import Cluster
+from slurmhelper.lab.subscriber import Subscriber
+from tests.harness.cluster import CPU, Cluster, dynamic
+from tests.harness.waiting import until
 
 
 def slurmhelper(*argv):
@@ -52,3 +56,26 @@ def test_a_lab_overwrites_nothing_that_is_not_a_labs(folder):
     said = slurmhelper("lab", "up", folder)
     assert (said.returncode, (folder / "slurmhelper.yaml").read_text()) == (2, "mine")
     assert slurmhelper("lab", "down", folder).returncode == 2
+
+
+def test_a_subscriber_closes_although_its_thread_ends_just_as_it_is_stopped(lab):
+    port = lab(daemon=False, cpu=dynamic(CPU)).layout.mqtt_port
+
+    def closes_in_the_race():
+        before, raced = set(threading.enumerate()), []
+        subscriber = Subscriber(port)
+        (thread,) = set(threading.enumerate()) - before
+
+        def let_it_end(frame, event, _):
+            if event == "call" and frame.f_back.f_code.co_name == "loop_stop":
+                thread.join()
+                raced.append(True)
+
+        sys.setprofile(let_it_end)
+        try:
+            subscriber.close()
+        finally:
+            sys.setprofile(None)
+        return raced
+
+    until(closes_in_the_race, "paho to find its thread alive")

@@ -46,8 +46,10 @@ def start_lab(
 
 
 def end_lab(cluster):
-    cluster.broker.close()
-    cluster.lab.down()
+    try:
+        cluster.broker.close()
+    finally:
+        cluster.lab.down()
 
 
 @contextlib.contextmanager
