@@ -6,7 +6,6 @@ import time
 
 import structlog
 
-from slurmhelper import hostlist
 from slurmhelper.daemon.annotations import Annotations
 from slurmhelper.daemon.calls import Calls
 from slurmhelper.daemon.fleet.fleet import Fleet
@@ -15,6 +14,7 @@ from slurmhelper.daemon.journal import Journal
 from slurmhelper.daemon.pacing import paced
 from slurmhelper.daemon.prologs import Prologs
 from slurmhelper.daemon.requeues import Requeues
+from slurmhelper.daemon.updates import send_updates
 from slurmhelper.lifecycle.observation import Power
 from slurmhelper.slurm.commands import Commands, SlurmError
 
@@ -105,13 +105,7 @@ class Cycle:
         for batch in work.batches(self._fleet.settings.providers):
             self.calls.start(batch)
             await asyncio.sleep(0)
-        for nodes, order, reason in work.grouped_updates():
-            about = {"nodes": hostlist.fold(nodes)[:200], "state": order.value}
-            try:
-                await self._slurm.update_nodes(nodes, order, reason)
-                log.debug("updated nodes", **about, reason=reason)
-            except SlurmError as error:
-                log.warning("cannot update nodes", **about, error=str(error))
+        await send_updates(self._slurm, work)
         self.requeues.add(work)
         await self._annotations.sync()
 

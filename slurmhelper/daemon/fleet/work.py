@@ -34,6 +34,12 @@ class Work:
         for order, reason in sorted(alike, key=lambda key: list(Order).index(key[0])):
             yield alike[order, reason], order, reason
 
+    def briefly_open(self) -> set[str]:
+        """The nodes whose hold one update lifts and a later one puts back."""
+        lifted = {each.node for each in self.updates if each.order in (Order.IDLE, Order.RESUME)}
+        held = {each.node for each in self.updates if each.order in (Order.DRAIN, Order.DOWN)}
+        return lifted & held
+
     def batches(self, providers: Mapping[str, ProviderSettings]) -> Iterator[Batch]:
         """A job's nodes stay in one batch unless they alone are too many for one."""
         alike: dict[tuple[str, str, Call], dict[object, list[tuple[Record, Operation]]]] = {}

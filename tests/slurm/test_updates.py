@@ -1,0 +1,37 @@
+"""A round's node updates, against a real slurmctld that schedules between any two of them."""
+
+import pytest
+
+from slurmhelper.config.settings import Slurm
+from slurmhelper.daemon.fleet.work import Work
+from slurmhelper.daemon.updates import send_updates
+from slurmhelper.lifecycle.decision import NodeUpdate, Order
+from slurmhelper.slurm.client import connect
+from tests.harness.cluster import CPU, dynamic
+
+
+@pytest.mark.parametrize("hold", [Order.DRAIN, Order.DOWN])
+async def test_no_job_gets_on_a_node_between_its_resume_and_its_next_hold(
+    lab, slurm, monkeypatch, hold
+):
+    cluster = lab(cpu=dynamic(CPU, 2), daemon=False)
+    for key, value in cluster.layout.environment.items():
+        monkeypatch.setenv(key, value)
+    client = await connect(Slurm(client="commands"), slurm)
+    await client.update_nodes(["cpu-0", "cpu-1"], Order.DRAIN, "before")
+    update, jobs = client.update_nodes, {}
+
+    async def update_and_schedule(nodes, order, reason):
+        await update(nodes, order, reason)
+        if order is Order.IDLE:
+            # Slurm takes jobs in order, so once the second has its node, the first had its chance.
+            jobs["held"] = cluster.sbatch("-w", "cpu-0", "--no-requeue")
+            jobs["free"] = cluster.sbatch("-w", "cpu-1").reaches("CONFIGURING")
+
+    monkeypatch.setattr(client, "update_nodes", update_and_schedule)
+    lifts = [NodeUpdate(node, Order.IDLE) for node in ("cpu-0", "cpu-1")]
+    await send_updates(client, Work([*lifts, NodeUpdate("cpu-0", hold, "after")]))
+
+    assert jobs["held"].state == "PENDING"
+    assert (await client.nodes())["cpu-0"].reason == "after"
+    assert await client.reservations() == set()
