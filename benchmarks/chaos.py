@@ -20,7 +20,7 @@ def main():
             raise
     print(f"kills: {dict(seen.kills)}, in {seen.seconds:.0f} s")
     print(f"jobs that ran to their end: {seen.finished} of {asked.jobs}")
-    print(f"jobs that slurmctld lost track of, and needed help: {dict(seen.forgotten) or 0}")
+    print(f"jobs that slurmctld lost track of, and requeued: {seen.forgotten}")
     print(f"nodes that failed and were replaced: {dict(seen.failures) or 0}")
     print(f"slurmds left: {len(seen.slurmds)}")
     print(f"events: {seen.events}; missing: {len(seen.missing)}; repeated: {seen.repeats}")

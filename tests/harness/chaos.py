@@ -7,12 +7,24 @@ from collections import Counter
 from dataclasses import dataclass
 
 from slurmhelper.lab.cluster import Part
+from slurmhelper.lab.files import SiteFiles
 from tests.harness.cluster import CPU, NPU, TPU, dynamic, static
 from tests.harness.waiting import until
+
+
+def slurm_conf(layout):
+    """A killed slurmctld forgets its last few seconds, and requeues the jobs that this confuses.
+    The first line keeps it from holding them. The others only shorten its waits."""
+    return SiteFiles(
+        slurm_conf="SchedulerParameters=nohold_on_prolog_fail\nSlurmdTimeout=15\n"
+        f"AuthInfo=socket={layout.munge_socket},cred_expire=20"
+    )
+
 
 RULES = {"idle_timeout": 3, "boot_timeout": 20, "max_boot_failures": 1000}
 LAB = {
     "boot_time": 1,
+    "site": slurm_conf,
     "keys": {"mqtt": {"url": "mqtt://127.0.0.1", "replay": 200}, "slurm": {"poll_interval": 1}},
     "cpu": static(CPU) | dynamic(CPU, 6, **RULES),
     "npu": dynamic(NPU, 2, **RULES),
@@ -30,39 +42,13 @@ REQUESTS = [["-p", "cpu"]] * 4 + [
 class Outcome:
     kills: Counter
     finished: int
-    forgotten: Counter
+    forgotten: dict
     events: int
     missing: list
     repeats: int
     slurmds: list
     failures: Counter
     seconds: float
-
-
-class Forgotten:
-    """A killed slurmctld loses its last few seconds, and some jobs then need an administrator.
-    Only those are helped: a job that is held or stuck for any other reason must fail the run."""
-
-    def __init__(self, cluster):
-        self.cluster, self.jobs, self._running_since = cluster, {}, {}
-
-    def mend_queue(self):
-        """Returns what is left in it."""
-        run, now = self.cluster.run, time.monotonic()
-        queue = [line.split() for line in run("squeue", "-ho", "%i %T %B").stdout.splitlines()]
-        logs = self.cluster.folder.glob("log/slurmd-*.log")
-        said = "".join(path.read_text(errors="replace") for path in logs)
-        self.jobs |= dict.fromkeys(re.findall(r"Job (\d+) already running", said), "launched twice")
-        running = [job for job, state, _ in queue if state == "RUNNING"]
-        self._running_since = {job: self._running_since.get(job, now) for job in running}
-        for job, state, host in queue:
-            if now - self._running_since.get(job, now) > 20 and host in self.cluster.slurmds():
-                self.jobs[job] = "running with no process"
-                run("scontrol", "requeue", job, check=False)
-            elif state == "PENDING" and job in self.jobs:
-                run("scontrol", "release", job, check=False)
-                run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
-        return queue
 
 
 def run_chaos(cluster, jobs, kills, seed, patience):
@@ -84,14 +70,15 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         time.sleep(dice.uniform(0, 2))
         cluster.lab.start(part)
         killed[part.value] += 1
-    release(cluster, waiting)  # A killed slurmctld can forget a release.
+    # A killed slurmctld can forget a release. A job that is held for any other reason stays so.
+    reasons = dict(queue(cluster))
+    release(cluster, [job for job in waiting if reasons.get(str(job.id)) == "JobHeldUser"])
 
     def at_rest():
         states = [entry["state"] for entry in cluster.ask("status")["nodes"]]
         return states == ["ACTIVE"] + ["UNPROVISIONED"] * (len(states) - 1)
 
-    forgotten = Forgotten(cluster)
-    until(lambda: not forgotten.mend_queue(), "an empty queue", patience)
+    until(lambda: not queue(cluster), "an empty queue", patience)
     until(at_rest, "the cluster to come to rest", patience)
     cluster.cli("cluster", "delete", "--yes", "--wait")
     until(lambda: not cluster.ask("health")["undelivered"], "the last events")
@@ -101,7 +88,7 @@ def run_chaos(cluster, jobs, kills, seed, patience):
     return Outcome(
         kills=killed,
         finished=len(list(done.iterdir())),
-        forgotten=Counter(forgotten.jobs.values()),
+        forgotten=forgotten_jobs(cluster),
         events=last,
         missing=sorted(set(range(1, last + 1)) - received),
         repeats=sum("/events/" in each.topic for each in cluster.broker.messages) - len(received),
@@ -116,3 +103,19 @@ def run_chaos(cluster, jobs, kills, seed, patience):
 def release(cluster, jobs):
     if jobs:
         cluster.run("scontrol", "release", ",".join(str(job.id) for job in jobs), check=False)
+
+
+def queue(cluster):
+    """Each job's id and reason."""
+    lines = cluster.run("squeue", "-ho", "%i %r").stdout.splitlines()
+    return [line.split(maxsplit=1) for line in lines]
+
+
+def forgotten_jobs(cluster):
+    logs = cluster.folder.glob("log/slurm*.log")
+    said = "".join(path.read_text(errors="replace") for path in logs)
+    signs = {
+        "launched twice": r"Job (\d+) already running",
+        "running with no process": r"JobId=(\d+) missing from batch node",
+    }
+    return {kind: len(set(re.findall(sign, said))) for kind, sign in signs.items()}
