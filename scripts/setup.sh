@@ -12,6 +12,12 @@ stop() { printf '%s\n' "$@" >&2; exit 1; }
 
 has_apt() { command -v apt-get >/dev/null && command -v dpkg >/dev/null; }
 
+# Two scripts that start together must not install over each other.
+alone() {
+    mkdir -p "$cache"
+    { flock 8; "$@"; } 8>"$cache/lock"
+}
+
 # Downloads packages, and the dependencies that this machine lacks, and unpacks them in the cache.
 unpack() {
     echo "Unpacking $* into $unpacked" >&2
@@ -82,7 +88,7 @@ find_test_programs() {
     # Debian 13 moved promtool into a package of its own.
     if grep -Eqs '^(1[3-9]|trixie|forky)' /etc/debian_version; then missing="$missing promtool"; fi
     # shellcheck disable=SC2086
-    unpack $missing
+    alone unpack $missing
     use_unpacked
 }
 
@@ -105,7 +111,7 @@ make_venv() {
     fi
 }
 
-set_up() {
+install_all() {
     find_programs
     stamp=$venv/.installed${1:+-$1}
     if ! cmp -s pyproject.toml "$stamp"; then
@@ -114,6 +120,10 @@ set_up() {
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e ".${1:+[$1]}"
         cp pyproject.toml "$stamp"
     fi
+}
+
+set_up() {
+    alone install_all "$@"
     PATH=$venv/bin:$PATH
     export PATH
 }
