@@ -93,11 +93,11 @@ def test_a_node_that_failed_is_still_usable_after_slurmctld_restarts(lab):
     cluster.sbatch("-N2").reaches("COMPLETED")
 
 
-def test_a_wide_job_whose_boot_fails_is_not_held_back_by_its_own_prolog(lab):
+def test_a_job_that_is_requeued_during_its_boot_is_not_held_back_by_its_own_prolog(lab):
     cluster = lab(cpu=dynamic(CPU, 4))
     cluster.inject("hang-boot", "cpu-[0-1]")
     job = cluster.sbatch("-N2")
     until(lambda: cluster.entry("cpu-0")["instance_id"], "an instance")
-    cluster.update("cpu-1", "State=DRAIN", "Reason=keep off")
-    cluster.inject("host-error", "cpu-0")
+    cluster.update("cpu-[0-1]", "State=DRAIN", "Reason=keep off")  # Slurm requeues the job.
+    cluster.run("scontrol", "update", f"JobId={job.reaches('PENDING').id}", "StartTime=now")
     assert job.reaches("COMPLETED").nodes == ["cpu-2", "cpu-3"]

@@ -275,3 +275,9 @@ def test_a_job_that_starts_on_a_boot_that_was_given_up_may_finish():
     given_up = record(State.FAILED, cause=Cause.BOOT_TIMEOUT)
     decision = decide(given_up, seeing("MIXED", (INSTANCE,), jobs=RUNNING))
     assert (orders(decision), call(decision)) == (["drain"], None)
+
+
+def test_a_job_that_slurm_requeued_just_before_a_failure_is_hurried_too():
+    timed_out = seeing("DOWN+POWERED_DOWN", (INSTANCE,), reason="ResumeTimeout reached")
+    assert decide(record(State.CREATING), timed_out).requeued == ()
+    assert decide(record(State.CREATING), replace(timed_out, departed=(7,))).requeued == (7,)
