@@ -15,7 +15,10 @@ has_apt() { command -v apt-get >/dev/null && command -v dpkg >/dev/null; }
 # Two scripts that start together must not install over each other.
 alone() {
     mkdir -p "$cache"
-    { flock 8; "$@"; } 8>"$cache/lock"
+    {
+        ! command -v flock >/dev/null || flock 8
+        "$@"
+    } 8>"$cache/lock"
 }
 
 # Downloads packages, and the dependencies that this machine lacks, and unpacks them in the cache.
