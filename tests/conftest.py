@@ -37,6 +37,17 @@ def folder():
 
 
 @pytest.fixture
+def enter(monkeypatch):
+    """Points this process at a lab, as its env file does a shell."""
+
+    def use(cluster):
+        for key, value in cluster.layout.environment.items():
+            monkeypatch.setenv(key, value)
+
+    return use
+
+
+@pytest.fixture
 def lab(folder):
     """Starts real clusters. It takes the arguments of `start_lab`."""
     started = []

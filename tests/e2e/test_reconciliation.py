@@ -13,12 +13,11 @@ from tests.harness.waiting import until, until_equal
 
 
 @pytest.fixture
-def platform(monkeypatch):
+def platform(enter):
     """The lab's provider, used behind the daemon's back."""
 
     def use(cluster, work):
-        for key, value in cluster.layout.environment.items():
-            monkeypatch.setenv(key, value)
+        enter(cluster)
         return asyncio.run(work(open_providers(load_settings(cluster.layout.config))["here"]))
 
     return use

@@ -71,7 +71,7 @@ def run_chaos(cluster, jobs, kills, seed, patience):
         cluster.lab.start(part)
         killed[part.value] += 1
     # A killed slurmctld can forget a release. A job that is held for any other reason stays so.
-    reasons = dict(queue(cluster))
+    reasons = queue(cluster)
     release(cluster, [job for job in waiting if reasons.get(str(job.id)) == "JobHeldUser"])
 
     def at_rest():
@@ -106,9 +106,9 @@ def release(cluster, jobs):
 
 
 def queue(cluster):
-    """Each job's id and reason."""
+    """Each job's reason, by its id."""
     lines = cluster.run("squeue", "-ho", "%i %r").stdout.splitlines()
-    return [line.split(maxsplit=1) for line in lines]
+    return dict(line.split(maxsplit=1) for line in lines)
 
 
 def forgotten_jobs(cluster):

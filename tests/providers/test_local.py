@@ -54,10 +54,9 @@ class Local(Platform):
 
 
 @pytest.fixture
-def platform(lab, monkeypatch):
+def platform(lab, enter):
     cluster = lab(daemon=False, work=dynamic(CPU, 5), other=dynamic(CPU))
-    for name, value in cluster.layout.environment.items():
-        monkeypatch.setenv(name, value)
+    enter(cluster)
     return Local(cluster)
 
 

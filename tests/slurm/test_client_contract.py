@@ -29,12 +29,11 @@ HOSTILE = "x\n99 RUNNING cpu-1\nJobId=99 NodeList=cpu-1|State=DOWN, 'a' \"b\" \u
 
 
 @pytest.fixture(params=["commands", pytest.param("pyslurm", marks=needs_pyslurm)])
-async def client_for(request, slurm, monkeypatch):
+async def client_for(request, slurm, enter):
     opened = []
 
     async def open_client(cluster, timeout=60):
-        for key, value in cluster.layout.environment.items():
-            monkeypatch.setenv(key, value)
+        enter(cluster)
         opened.append(await connect(Slurm(client=request.param, timeout=timeout), slurm))
         assert opened[-1].name == request.param
         return opened[-1]

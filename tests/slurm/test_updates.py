@@ -12,11 +12,10 @@ from tests.harness.cluster import CPU, dynamic
 
 @pytest.mark.parametrize("hold", [Order.DRAIN, Order.DOWN])
 async def test_no_job_gets_on_a_node_between_its_resume_and_its_next_hold(
-    lab, slurm, monkeypatch, hold
+    lab, slurm, enter, monkeypatch, hold
 ):
     cluster = lab(cpu=dynamic(CPU, 2), daemon=False)
-    for key, value in cluster.layout.environment.items():
-        monkeypatch.setenv(key, value)
+    enter(cluster)
     client = await connect(Slurm(client="commands"), slurm)
     await client.update_nodes(["cpu-0", "cpu-1"], Order.DRAIN, "before")
     update, jobs = client.update_nodes, {}
