@@ -12,7 +12,8 @@ from tests.harness.cluster import CPU, dynamic
 
 
 def test_the_folder_that_keeps_slurm_user_from_a_hook_is_named(folder):
-    nobody, hook = pwd.getpwnam("nobody"), folder / "hooks/resume"
+    other = next(u for u in map(pwd.getpwnam, ("nobody", "daemon")) if u.pw_uid != os.getuid())
+    hook = folder / "hooks/resume"
     hook.parent.mkdir()
     hook.touch()
     for modes, barrier in (
@@ -23,7 +24,7 @@ def test_the_folder_that_keeps_slurm_user_from_a_hook_is_named(folder):
     ):
         hook.parent.chmod(modes[0])
         hook.chmod(modes[1])
-        assert obstacle(hook, nobody, os.R_OK | os.X_OK) == barrier
+        assert obstacle(hook, other, os.R_OK | os.X_OK) == barrier
 
 
 def test_a_newer_slurm_and_a_forgotten_include_are_named(lab, monkeypatch):
