@@ -54,8 +54,12 @@ def suspended(d: Draft) -> None:
     if d.powered(Power.ON) or record.waking_since is not None:
         _wake(d)
     elif asked or (unplanned and d.group.static and d.reached(record.retry_at)):
-        d.set(waking_since=d.seen.now, done=None, fault=None, retry_at=0)
-        _wake(d)
+        # Started sooner, it could not be ACTIVE yet, and might idle out while it waited.
+        if d.reached(record.quiet_until):
+            d.set(waking_since=d.seen.now, done=None, fault=None, retry_at=0)
+            _wake(d)
+        else:
+            d.wait("waiting for Slurm to finish with its last job")
     elif unplanned and not d.group.static and d.reached(record.since + rules.idle_timeout):
         message = f"stopped by the platform {format_duration(rules.idle_timeout)} ago"
         d.move(State.DELETING, Cause.IDLE_TIMEOUT, message)

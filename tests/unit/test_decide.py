@@ -281,3 +281,13 @@ def test_a_job_that_slurm_requeued_just_before_a_failure_is_hurried_too():
     timed_out = seeing("DOWN+POWERED_DOWN", (INSTANCE,), reason="ResumeTimeout reached")
     assert decide(record(State.CREATING), timed_out).requeued == ()
     assert decide(record(State.CREATING), replace(timed_out, departed=(7,))).requeued == (7,)
+
+
+def test_a_stopped_node_is_not_started_before_it_may_be_active():
+    asked = {"cause": Cause.OPERATOR, "parked": True, "request": Request(Action.RESUME)}
+    stopped = record(State.SUSPENDED, quiet_until=1010, **asked)
+    instances = (replace(INSTANCE, status=Status.STOPPED),)
+    parked = partial(seeing, "IDLE+DRAIN+POWERED_DOWN", instances, reason="slurmhelper: stopped")
+    early = decide(stopped, parked(now=1009))
+    assert (call(early), early.wake_at) == (None, 1010)
+    assert call(decide(early.record, parked(now=1010))) is Call.START
