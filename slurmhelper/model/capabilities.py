@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 OLDEST = (22, 5)
 NEWEST = (26, 5)
+_LAST_PATCH = 99
 # The keys of NodeName and PartitionName lines that the oldest release lacks.
 _NEWER_KEYS = {
     "MaxCPUsPerSocket": (23, 2),
@@ -18,6 +19,7 @@ _NEWER_KEYS = {
 @dataclass(frozen=True)
 class Capabilities:
     release: tuple[int, int]
+    patch: int = _LAST_PATCH  # the 4 of 23.11.4
 
     def __str__(self) -> str:
         return f"{self.release[0]}.{self.release[1]:02}"
@@ -27,6 +29,10 @@ class Capabilities:
         if self.release <= NEWEST:
             return None
         return f"Slurm {self} is newer than any we know: treating it as {Capabilities(NEWEST)}"
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        return (*self.release, self.patch)
 
     def has_key(self, key: str) -> bool:
         return self.release >= _NEWER_KEYS.get(key, OLDEST)
@@ -43,8 +49,8 @@ class Capabilities:
 
     @property
     def backup_sends_includes(self) -> bool:
-        """A backup in control sends what gres.conf includes to configless nodes (from 23.11.2)."""
-        return self.release >= (23, 11)
+        """A backup in control sends what gres.conf includes to configless nodes."""
+        return self.version >= (23, 11, 2)
 
     @property
     def reconfigures_nodes(self) -> bool:
@@ -81,7 +87,7 @@ class Capabilities:
 
     @property
     def cgroups_can_be_disabled(self) -> bool:
-        return self.release >= (23, 11)
+        return self.release >= (24, 5)
 
     @property
     def several_prologs(self) -> bool:
@@ -91,12 +97,12 @@ class Capabilities:
     @property
     def steers_again(self) -> bool:
         """An update of a job's GRES replaces the request, where it used to be merged in."""
-        return self.release >= (24, 11)
+        return self.version >= (23, 2, 6)
 
     @property
     def formats_exclusions(self) -> bool:
         """squeue's --Format has a field for a job's ExcNodeList."""
-        return self.release >= (24, 11)
+        return self.release >= (24, 5)
 
     @property
     def formats_exclusive(self) -> bool:
@@ -111,7 +117,7 @@ class Capabilities:
     @property
     def prefers_across_partitions(self) -> bool:
         """A job's `Prefer` is tried in all its partitions before any other node is."""
-        return self.release >= (24, 11)
+        return self.version >= (23, 2, 5)
 
     @property
     def weighs_cloud_nodes(self) -> bool:
@@ -125,4 +131,5 @@ class Capabilities:
 
     @property
     def block_topology(self) -> bool:
+        """topology/block gives a job whole slices. 24.05 reads BlockSizes too, but was not run."""
         return self.release >= (24, 11)

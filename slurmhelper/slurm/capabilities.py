@@ -9,11 +9,12 @@ from slurmhelper.model.capabilities import OLDEST, Capabilities
 
 
 def for_version(text: str) -> Capabilities:
-    """From `22.05`, or from what `slurmctld -V` prints."""
-    match = re.search(r"\b([0-9]{2})\.([0-9]{1,2})\b", text)
+    """From what `slurmctld -V` prints, or from `22.05`, which means its last patch release."""
+    match = re.search(r"\b([0-9]{2})\.([0-9]{1,2})(?:\.([0-9]{1,2}))?\b", text)
     if not match:
         raise BadInput(f"expected a Slurm version such as 24.11, not {text.strip()[:60]!r}")
-    found = Capabilities((int(match[1]), int(match[2])))
+    release = int(match[1]), int(match[2])
+    found = Capabilities(release, int(match[3])) if match[3] else Capabilities(release)
     if found.release < OLDEST:
         raise Failure(
             f"Slurm {found} is too old: slurmhelper needs {Capabilities(OLDEST)} or later"
