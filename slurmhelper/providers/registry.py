@@ -7,6 +7,7 @@ from typing import Any
 from slurmhelper.config import settings as configuration
 from slurmhelper.config.providers import ProviderSettings
 from slurmhelper.config.settings import Settings
+from slurmhelper.errors import how_to_install
 from slurmhelper.providers.contract import Provider
 
 _GROUP = "slurmhelper.providers"
@@ -21,7 +22,7 @@ def provider_class(type_name: str) -> type[Provider[Any]]:
         found: type[Provider[Any]] = entry.load()
     except ImportError as error:
         ours = entry.module.startswith("slurmhelper.")
-        remedy = f": install it with pip install 'slurmhelper[{type_name}]'" if ours else ""
+        remedy = f": {how_to_install(type_name)}" if ours else ""
         raise ValueError(f"this provider needs the module {error.name}{remedy}") from None
     return found
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmhelper.errors import BadInput, Failure
+from slurmhelper.errors import BadInput, Failure, how_to_install
 from slurmhelper.replay.engine import Result
 
 
@@ -12,7 +12,7 @@ def check_can_plot(path: Path) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise Failure("--plot needs matplotlib: pip install 'slurmhelper[plot]'") from None
+        raise Failure(f"--plot needs matplotlib: {how_to_install('plot')}") from None
     if path.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise BadInput(f"--plot: expected a name that ends in .svg, .png or .pdf, not {path.name}")
     if not path.parent.is_dir():

@@ -5,7 +5,7 @@ import importlib.util
 import structlog
 
 from slurmhelper.config.settings import Slurm
-from slurmhelper.errors import Failure
+from slurmhelper.errors import Failure, how_to_install
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.slurm.bindings.client import Pyslurm
 from slurmhelper.slurm.commands import Commands
@@ -24,7 +24,7 @@ async def connect(options: Slurm, capabilities: Capabilities) -> Commands:
         if options.client == "auto":
             log.warning("using Slurm's commands", why=problem)
     else:
-        problem = "it is not installed: pip install 'slurmhelper[pyslurm]'"
+        problem = f"it is not installed: {how_to_install('pyslurm')}"
     if options.client == "pyslurm":
         raise Failure(f"slurm.client is pyslurm, but {problem}")
     return Commands(options, capabilities)

@@ -108,7 +108,7 @@ def test_an_extra_is_needed_only_when_configured_and_its_install_command_is_give
         assert done.returncode == 0, done.stderr
     else:
         assert done.returncode == 2
-        assert f"pip install 'slurmhelper[{provider['type']}]'" in done.stderr
+        assert f"{sys.executable} -m pip install '.[{provider['type']}]'" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["gce", "ec2", "redfish", "command"])

@@ -41,3 +41,10 @@ def test_every_credential_has_a_path_and_a_default():
     loaded = re.findall(r"(?m)^LoadCredential=([^:\n]*)(:/.*)?", unit)
     assert loaded
     assert [name for name, path in loaded if not path or f"SetCredential={name}:" not in unit] == []
+
+
+def test_nothing_advises_installing_slurmhelper_by_name_from_a_package_index():
+
+    files = [*PAGES, *ROOT.glob("slurmhelper/**/*.py")]
+    by_name = re.compile(r"""pip install (-\S+ )*['"]?slurmhelper|(?<!/)slurmhelper\[[a-z{]""")
+    assert [path for path in files if by_name.search(path.read_text())] == []

@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+from slurmhelper.errors import how_to_install
 from slurmhelper.providers.contract import FaultKind, ProviderError
 from slurmhelper.providers.openstack import readings
 from slurmhelper.providers.openstack.options import OpenStackSettings
@@ -84,7 +85,6 @@ class Api:
         except ImportError as error:
             raise ProviderError(
                 FaultKind.INVALID_REQUEST,
-                f"this provider needs the module {error.name}: "
-                "install it with pip install 'slurmhelper[openstack]'",
+                f"this provider needs the module {error.name}: {how_to_install('openstack')}",
             ) from None
         return Session(self._options)
