@@ -93,7 +93,7 @@ groups:
         expr: slurmhelper_budget_spent >= slurmhelper_budget_limit
         labels: {severity: critical}
         annotations:
-          summary: The {{ $labels.budget }} budget is used up, so no dynamic node is created.
+          summary: The {{ $labels.budget }} budget is used up, so no job starts on a paid dynamic node.
 
       - alert: SlurmhelperAccountBudgetSpent
         expr: slurmhelper_account_budget_spent >= slurmhelper_account_budget_limit

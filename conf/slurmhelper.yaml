@@ -79,7 +79,7 @@ nodesets:
 #metrics:
   #port: 9464
 
-# At 80% of a budget there is an event. At 100% no more dynamic nodes are created.
+# At 80% of a budget there is an event. At 100% no job starts on a paid dynamic node.
 #cost:
   #currency: EUR
   #daily_budget: 500

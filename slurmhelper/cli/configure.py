@@ -1,13 +1,17 @@
 """`check`, `render`, `startup-script` and `daemon`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import count, report, warn
 from slurmhelper.errors import Failure
+
+if TYPE_CHECKING:
+    from slurmhelper.config.settings import Settings
 
 _MANY_NPU_NODES = 1000
 
@@ -20,8 +24,22 @@ def check(config: Config = None) -> None:
             f"more than {_MANY_NPU_NODES:,} NPU nodes: each needs a NodeName line of its own, "
             "which slows every Slurm command"
         )
+    for message in _unpriced(settings) if settings.cost.budget_keys else ():
+        warn(message)
     nodes = count(sum(each.size for each in settings.nodesets.values()), "node")
     print(f"The configuration is valid: {nodes} in {count(len(settings.nodesets), 'nodeset')}.")
+
+
+def _unpriced(settings: "Settings") -> Iterator[str]:
+    for name, nodeset in settings.nodesets.items():
+        for option in (each for each in nodeset.capacity if not each.price):
+            where = f" at {option.provider}" if len(nodeset.capacity) > 1 else ""
+            stopped = option.provider in settings.paid_options.get(name, ())
+            yield (
+                f"the nodeset {name} has no price{where}, so it counts against no budget"
+                f"{'' if stopped else ', and no budget stops it'}: "
+                "give it a price, which is `{compute: 0}` if it is free"
+            )
 
 
 def render(

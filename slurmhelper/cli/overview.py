@@ -69,7 +69,7 @@ def notices(status: Status) -> Iterator[str]:
     yield from (replacement(r) for r in status.replacements if r.state is RolloutState.STOPPED)
     for standing in status.budgets:
         if standing.exceeded:
-            yield f"the {standing.budget} budget is used up: no dynamic node is created"
+            yield f"the {standing.budget} budget is used up: no job starts on a paid dynamic node"
     for account in status.account_budgets:
         if account.stopped:
             yield (

@@ -14,6 +14,7 @@ Argv = Annotated[tuple[str, ...], Field(min_length=1)]
 class ProviderSettings(Section):
     # The keys that say what an instance is made from. None stands for all of the provider's own.
     instance_keys: ClassVar[tuple[str, ...] | None] = None
+    always_bills: ClassVar[bool] = False  # so that a missing price does not mean free
 
     type: Annotated[str, AnyCase]
     poll_interval: Interval = 30

@@ -205,6 +205,21 @@ class Settings(_Paths):
         nodesets = self.nodesets.items()
         return {name: each for name, each in nodesets if each.kind in ("npu", "tpu") and each.size}
 
+    @cached_property
+    def paid_options(self) -> dict[str, frozenset[str]]:
+        """The providers at which a node costs money, for each nodeset that has any."""
+
+        def is_paid(option: CapacityOption) -> bool:
+            if price := option.price:
+                return bool(price.compute or price.disks)
+            return self.providers[option.provider].always_bills
+
+        found = {
+            name: frozenset(option.provider for option in each.capacity if is_paid(option))
+            for name, each in self.nodesets.items()
+        }
+        return {name: providers for name, providers in found.items() if providers}
+
     def is_local(self, nodeset: Nodeset) -> bool:
         return isinstance(self.providers[nodeset.provider or ""], LocalSettings)
 

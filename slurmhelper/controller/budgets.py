@@ -19,10 +19,10 @@ def tick(state: ClusterState, _: Tick, now: Now) -> None:
     for type, standing in (each for key, each in passed.items() if key not in announced):
         message = f"80% of {standing.name} is spent"
         if type == "budget_exceeded":
-            message = f"{standing.name} is used up, so no dynamic node is created"
+            message = f"{standing.name} is used up, so no job starts on a paid dynamic node"
         state.announce(type, now, message, **asdict(standing))
     if not costs.spending_stop and any(key.startswith("budget_exceeded") for key in announced):
-        message = "no budget is used up, so dynamic nodes are created again"
+        message = "no budget is used up, so paid dynamic nodes take jobs again"
         state.announce("budget_restored", now, message)
     state.remember(budget_alarms=tuple(passed))
     _assess_accounts(state, now)

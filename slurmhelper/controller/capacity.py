@@ -43,6 +43,16 @@ def exhausted_nodesets(state: ClusterState, now: Now) -> dict[str, str]:
     return found
 
 
+def refresh_free_options(state: ClusterState, now: Now) -> None:
+    """Finds where each nodeset can still grow while the cluster's budget is spent."""
+    before, state.free_options = state.free_options, {}
+    for name, paid in state.settings.paid_options.items() if state.costs.spending_stop else ():
+        offers = offerings(state, name, now).items()
+        state.free_options[name] = frozenset(k for k, each in offers if not each.obstacle) - paid
+    if changed := {name for name, _ in before.items() ^ state.free_options.items()}:
+        state.wake_nodesets(changed)
+
+
 def plan(state: ClusterState, now: Now) -> None:
     before, state.choices = state.choices, {}
     for name, nodeset in state.settings.nodesets.items():
@@ -58,10 +68,20 @@ def _plan_nodeset(state: ClusterState, offers: dict[str, Offering], records: lis
     demands = [(peers, _demand(state, peers, jobs)) for peers, jobs in _by_job(state, records)]
     # A job that has begun at an option keeps the room for its other nodes.
     for peers, demand in sorted(demands, key=lambda each: not each[1].begun_at):
-        choice = choose(offers, demand)
+        choice = choose(_within_budget(state, offers, peers), demand)
         if name := choice.provider:
             offers[name] = replace(offers[name], room=offers[name].room - demand.nodes)
         state.choices |= {r.group.name: choice for r in peers if r.state is State.CREATING}
+
+
+def _within_budget(
+    state: ClusterState, offers: dict[str, Offering], peers: list[Record]
+) -> dict[str, Offering]:
+    """Closes the paid options to dynamic groups while the cluster's budget is spent."""
+    if not (stop := state.costs.spending_stop) or all(each.group.static for each in peers):
+        return offers
+    paid = state.settings.paid_options.get(peers[0].group.nodeset, ())
+    return {k: replace(each, closed=stop) if k in paid else each for k, each in offers.items()}
 
 
 def _by_job(state: ClusterState, records: list[Record]) -> Iterator[tuple[list[Record], set[int]]]:

@@ -23,7 +23,7 @@ class CostTracker:
         # By account and day, for this month: what its jobs have been charged.
         self.charged: dict[str, dict[str, float]] = {k: dict(v) for k, v in stored.charged.items()}
         self.standings: list[Standing] = []
-        self.spending_stop: str | None = None  # why no dynamic node may be created
+        self.spending_stop: str | None = None  # why paid dynamic nodes get no further job
         self.idle_since = {
             n: span.since for n, span in spans.items() if span.phase is UsageKind.IDLE
         }

@@ -167,7 +167,8 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         listing_lag=provider.listing_lag if provider else 0,
         calling=group.name in observed.calling,
         unwanted=unwanted if configured else Cause.COUNT_REDUCED,
-        embargo=cooldown.reason if cooldown else state.embargo(group.nodeset, group.static),
+        embargo=cooldown.reason if cooldown else state.embargo(group.nodeset, group),
+        over_budget=state.over_budget(record),
         queued=_queued(state, group, now),
         idle=pool.verdicts.get(group.name) if pool else None,
         check_reports={
@@ -224,3 +225,4 @@ def _refresh_backoff(state: ClusterState, now: Now) -> None:
     exhausted = capacity.exhausted_nodesets(state, now)
     if changed := state.backoff.refresh(state.settings.nodesets, exhausted, now):
         state.wake_nodesets(changed)
+    capacity.refresh_free_options(state, now)

@@ -42,17 +42,20 @@ _DELETED = Wait(
 
 def supplies(state: ClusterState, refusals: Mapping[str, Cause], now: Now) -> dict[str, Supply]:
     """`refusals` has the cause of each nodeset's last cooldown, where that is known."""
-    found, sparing_static = {}, {}
+    found, sparing_static, budget = {}, {}, _budget(state)
     for name, nodeset in state.settings.nodesets.items():
         backoff = _backoff(state, name, refusals.get(name), now)
         sparing_static[name] = _DELETED if state.facts.deleted else backoff
-        found[name] = Supply(nodeset, embargo=foremost([sparing_static[name], _budget(state)]))
+        unaffordable = budget if state.budget_embargo(name) else None
+        found[name] = Supply(nodeset, embargo=foremost([sparing_static[name], unaffordable]))
     for record in list(state.groups.records.values()):
         group = record.group
         if not (supply := found.get(group.nodeset)):
             continue
-        embargo = sparing_static[group.nodeset] if group.static else supply.embargo
-        wait = _obstacle(state, record, embargo, now)
+        embargo = sparing_static[group.nodeset]
+        if state.budget_embargo(group.nodeset, group):
+            embargo = foremost([embargo, budget])
+        wait = budget if state.over_budget(record) else _obstacle(state, record, embargo, now)
         for node in group.nodes:
             if own := _unavailable(state, record, node) or wait:
                 supply.blocked.setdefault(own, set()).add(node)
@@ -88,7 +91,7 @@ def _budget(state: ClusterState) -> Wait | None:
     if not spent:
         return None
     end, budget = max(spent)
-    what = f"The cluster's {budget} budget is used up, so no node is created"
+    what = f"The cluster's {budget} budget is used up, so no job gets a paid node"
     return Wait(WaitCause.BUDGET, what, "The next budget begins at {}", end)
 
 

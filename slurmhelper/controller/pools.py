@@ -104,7 +104,7 @@ def _decide(state: ClusterState, name: str, pool: Pool, now: Now) -> None:
     timer = math.inf if state.facts.paused else observed.suspend_times.get(name, math.inf)
     foreseen = state.expected is not None or not pool.nodeset.warm.boot_ahead
     fresh = observed.last_busy is not None and foreseen
-    pool.over_budget = bool(state.costs.spending_stop)
+    pool.over_budget = _is_over_budget(state, name)
     pool.decide(found, _may_start(state, name, found, now), timer, fresh, now)
 
 
@@ -137,12 +137,23 @@ def _bookings(state: ClusterState, name: str, nodeset: Nodeset, found: Census) -
 def _wanted(
     state: ClusterState, name: str, bookings: list[Booking], lead: float, now: Now
 ) -> PoolSize:
-    if state.facts.deleted or state.costs.spending_stop:
-        return NO_POOL._replace(reason=state.costs.spending_stop or "the cluster is deleted")
+    if state.facts.deleted:
+        return NO_POOL._replace(reason="the cluster is deleted")
+    if _is_over_budget(state, name):
+        return NO_POOL._replace(reason=state.costs.spending_stop or "")
     nodeset = state.settings.nodesets[name]
     zone = nodeset.warm.zone(state.settings.cost.zone)
     size = pool_size(nodeset.warm, zone, bookings, now.wall, lead)
     return size._replace(idle_nodes=min(size.idle_nodes, nodeset.size))
+
+
+def _is_over_budget(state: ClusterState, name: str) -> bool:
+    """A nodeset with a free option keeps its pool, on that option."""
+    paid, options = (
+        state.settings.paid_options.get(name, ()),
+        state.settings.nodesets[name].capacity,
+    )
+    return bool(state.costs.spending_stop) and len(paid) == len(options)
 
 
 def _resize(state: ClusterState, name: str, pool: Pool, size: PoolSize, now: Now) -> None:

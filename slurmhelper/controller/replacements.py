@@ -128,7 +128,7 @@ def _admit(state: ClusterState, name: str, nodeset: Nodeset, ours: Sequence[Reco
         each
         for each in ours
         if each.replacement is Replacement.QUEUED and isinstance(each.phase, Serving)
-        if not (each.request or each.group.name in out or state.embargo(name, each.group.static))
+        if not (each.request or each.group.name in out or state.embargo(name, each.group))
     ]
     ready.sort(key=lambda each: len(state.observed.jobs_on(each.group)))
     for record in ready[: max(limit - len(out), 0)]:

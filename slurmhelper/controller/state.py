@@ -14,6 +14,7 @@ from slurmhelper.controller.pool import Pool
 from slurmhelper.controller.work_queue import WorkQueue
 from slurmhelper.model.capacity import Choice
 from slurmhelper.model.events import Json, NodeEntry, cluster_event
+from slurmhelper.model.group import Group
 from slurmhelper.model.phases import Booting
 from slurmhelper.model.pools import Booking
 from slurmhelper.model.record import Record, Unavailable
@@ -44,6 +45,8 @@ class ClusterState:
         self.may_replace: set[str] = set()  # those of them whose turn it is
         self.leaving: dict[int, frozenset[str]] = {}  # by request: nodes
         self.choices: dict[str, Choice] = {}  # by group, for the present round
+        # While the budget is spent, by nodeset with a paid option: its free ones that are open.
+        self.free_options: dict[str, frozenset[str]] = {}
         self.rolled_back: dict[str, float] = {}  # by group: until when
         self.trials = {  # by nodeset: the group whose boot decides about the breaker
             each.group.nodeset: each.group.name
@@ -70,9 +73,24 @@ class ClusterState:
             record.provider if record.claim else None,
         )
 
-    def embargo(self, nodeset: str, static: bool = False) -> str | None:
-        """Why no instance may be created now. A budget spares static nodes."""
-        return self.backoff.in_force.get(nodeset) or (None if static else self.costs.spending_stop)
+    def embargo(self, nodeset: str, group: Group | None = None) -> str | None:
+        """Why no instance may be created now, for this group or for any dynamic one."""
+        return self.backoff.in_force.get(nodeset) or self.budget_embargo(nodeset, group)
+
+    def budget_embargo(self, nodeset: str, group: Group | None = None) -> str | None:
+        """The cluster's spent budget, if a new instance could only be a paid, dynamic one."""
+        if (free := self.free_options.get(nodeset)) is None or (group and group.static):
+            return None
+        nodes, providers = group.nodes if group else (), self.settings.providers
+        has_one = any(all(map(providers[name].serves, nodes)) for name in free & providers.keys())
+        return None if has_one else self.costs.spending_stop
+
+    def over_budget(self, record: Record) -> str | None:
+        """The cluster's spent budget, if this dynamic group has an instance that costs money."""
+        if not self.costs.spending_stop or not record.claim or record.group.static:
+            return None
+        paid = self.settings.paid_options.get(record.group.nodeset, ())
+        return self.costs.spending_stop if record.provider in paid else None
 
     def is_outdated(self, record: Record) -> bool:
         claim, group = record.claim, record.group

@@ -60,6 +60,9 @@ def serving(d: Draft, phase: Serving) -> None:
         _serve_one_job(d, phase)
     elif phase.retiring:
         slurm_nodes.power_down_when_idle(d)
+    elif d.seen.over_budget:
+        _stop_spending(d, d.seen.over_budget)
+        return
     else:
         for name, node in d.nodes.items():
             if node.held_by_us and not holds.hold_on(d, name):
@@ -152,6 +155,17 @@ def _obey(d: Draft) -> bool:
     else:
         d.wait(f"draining: {message}", slurm=not d.busy)
     return True
+
+
+def _stop_spending(d: Draft, message: str) -> None:
+    """Let the jobs finish and no other start. The node could then only cost money, so it goes."""
+    drained = slurm_nodes.drain(d, message)
+    # One that an administrator has held or started is theirs until its idle time is over.
+    theirs = d.record.cause is Cause.OPERATOR or any(holds.hold_on(d, name) for name in d.nodes)
+    if drained and not theirs:
+        d.move(Deleting(), Cause.EMBARGO, message)
+    else:
+        d.wait(f"draining: {message}", slurm=not (d.busy or drained))
 
 
 def _delete_duplicates(d: Draft) -> None:

@@ -133,6 +133,8 @@ def _abandoned(d: Draft) -> bool:
     elif off and (record.claim or not (d.group.static or d.powered(Power.BOOTING))):
         d.move(Deleting(), Cause.POWERED_DOWN, "Slurm powered the node down during its boot")
         return True
+    elif d.seen.over_budget:
+        cause, message = Cause.EMBARGO, d.seen.over_budget
     else:
         return False
     # A new job can take a booting node. Only a reading with the flag and no job settles it.

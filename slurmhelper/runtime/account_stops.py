@@ -81,9 +81,10 @@ class AccountStops:
                     await woken.wait()
 
     async def _tell_filter(self) -> bool:
-        nodesets = self._state.settings.nodesets.items()
+        settings = self._state.settings
         ours = {name for name, each in self._partitions.items() if each.ours}
-        ours |= {partition for name, each in nodesets for partition in (name, *each.partitions)}
+        for name in settings.paid_options:
+            ours |= {name, *settings.nodesets[name].partitions}
         await self._list.write(self._state.account_budgets.stops, ours)
         return False
 
@@ -99,8 +100,8 @@ class AccountStops:
         shown, state = await self._slurm.partitions(), self._state
         # Slurm ends a job that excludes a node which is no longer there.
         leaving = frozenset().union(*state.leaving.values())
-        nodesets = state.settings.nodesets
-        self._partitions = await asyncio.to_thread(_partitions, shown, nodesets, leaving)
+        paid = state.settings.paid_options
+        self._partitions = await asyncio.to_thread(_partitions, shown, paid, leaving)
 
     async def _update_jobs(self) -> bool:
         if not (self._state.account_budgets.stops or self._list.periods):
@@ -138,7 +139,8 @@ class AccountStops:
 def _partitions(
     shown: Mapping[str, Mapping[str, str]], nodesets: Collection[str], leaving: Collection[str]
 ) -> dict[str, Partition]:
-    """Our nodes are taken from Slurm, which knows of new ones before we do."""
+    """Only the nodes of these nodesets count as ours. They are taken from Slurm, which knows of
+    new ones before we do."""
     listed = {name: keys.get("nodes", "").replace("(null)", "") for name, keys in shown.items()}
     nodes = {name: hostlist.expand(text) for name, text in listed.items()}
     ours = {node for name in nodesets for node in nodes.get(name, ())}

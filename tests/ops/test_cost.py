@@ -70,10 +70,11 @@ def test_charges_run_while_the_daemon_is_dead_and_a_stopped_node_pays_for_disks_
         assert later[key] == stopped[key]
 
 
-def test_a_spent_budget_stops_new_nodes_and_leaves_jobs_alone(lab):
+def test_a_spent_budget_stops_paid_work_and_leaves_running_jobs_and_free_nodes_alone(lab):
     keys = {"cost": {"daily_budget": 5, "time_zone": ZONE}}
-    cluster = lab(cpu=dynamic(CPU, 2, price=PRICE), keys=keys)
-    running = cluster.sbatch("--exclusive", hold=True).runs()
+    cluster = lab(cpu=dynamic(CPU, 2, price=PRICE), own=dynamic(CPU), keys=keys)
+    assert "the nodeset own has no price" in cluster.cli("check").stderr
+    running = cluster.sbatch("-p", "cpu", "-c1", hold=True).runs()
     exceeded = cluster.event("cluster.budget_exceeded", budget="daily", limit=5)
     assert exceeded["data"]["spent"] >= 5
     assert cluster.event("cluster.budget_warning")["sequence"] < exceeded["sequence"]
@@ -81,16 +82,21 @@ def test_a_spent_budget_stops_new_nodes_and_leaves_jobs_alone(lab):
     until(lambda: reason in cluster.slurm_node("cpu-1")["Reason"], "the reason in Slurm")
     assert "budget is used up" in cluster.cli("status").stderr
 
-    waiting = cluster.sbatch("--exclusive")
+    until(lambda: reason in cluster.slurm_node("cpu-0").get("Reason", ""), "the busy node's drain")
+    waiting = cluster.sbatch("-p", "cpu", "-c1")  # There is room for it beside the other.
     cluster.restart("daemon")
-    until(lambda: cluster.ask("health")["ready"], "the daemon")
+    cluster.sbatch("-p", "own").finish()
     assert (running.state, waiting.state) == ("RUNNING", "PENDING")
     assert cluster.state("cpu-1") == "UNPROVISIONED"
+    assert "budget is used up" in cluster.cli("explain", waiting.id).stdout
+    running.finish()
+    cluster.moved("cpu-0", "DELETING", cause="embargo")
+    cluster.reaches("cpu-0", "UNPROVISIONED")
+    assert (waiting.state, running.starts) == ("PENDING", 1)
 
     cluster.edit(lambda content: content["cost"].update(daily_budget=100_000))
     cluster.cli("reload")
     waiting.runs()
     cluster.event("cluster.budget_restored")
     assert len(cluster.events("cluster.budget_exceeded")) == 1
-    assert cluster.moved("cpu-1", "CREATING")["sequence"] > exceeded["sequence"]
-    assert (running.state, running.starts) == ("RUNNING", 1)
+    until(lambda: "DRAIN" not in cluster.flags("cpu-0") | cluster.flags("cpu-1"), "their return")

@@ -4,7 +4,9 @@ from slurmhelper.config.settings import Settings
 from tests.simulation.cloud_model import LISTING_LAG
 
 
-def configuration(dynamic_cpus=3, static_npus=1, dynamic_tpus=4, cpu_provider="east", **further):
+def configuration(
+    dynamic_cpus=3, static_npus=1, dynamic_tpus=4, cpu_provider="east", top=None, **further
+):
     rules = {"cpus": 8, "memory": "1G", "idle_timeout": 40, "boot_timeout": 90, "cooldown": 30}
     rules["health"] = {"check": "check", "replace_reasons": "NHC:", "probation": 100}
     shapes = {
@@ -22,7 +24,8 @@ def configuration(dynamic_cpus=3, static_npus=1, dynamic_tpus=4, cpu_provider="e
             del nodesets[name]["provider"]
     provider = {"type": "local", "listing_lag": LISTING_LAG, "batch_size": 2, "poll_interval": 10}
     providers = {"east": provider, "west": provider}
-    return Settings.model_validate({"cluster": "sim", "providers": providers, "nodesets": nodesets})
+    content = {"cluster": "sim", "providers": providers, "nodesets": nodesets}
+    return Settings.model_validate(content | (top or {}))
 
 
 FULL = configuration()

@@ -208,6 +208,7 @@ def test_a_spent_budget_empties_the_pool():
     sent(driver, [UP])
     driver.give(Tick(), now=1400)
     assert sent(driver, [UP], 1400, last_busy={"n-0": 1000}) == [("n-0", "power_down")]
+    assert driver.state.pools["n"].size.idle_nodes == 0
 
 
 def test_the_nodes_that_a_due_job_takes_are_not_replaced():

@@ -13,6 +13,7 @@ Subnet = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id such as sub
 
 
 class Ec2Settings(ProviderSettings):
+    always_bills = True
     instance_keys = ("launch_template", "launch_template_version", "instance_types", "provisioning")
 
     region: Annotated[str, matching(r"[a-z]+(-[a-z]+)+-[0-9]+", "a region such as us-east-1")]

@@ -41,6 +41,7 @@ class TpuSettings(Section):
 
 
 class GceSettings(ProviderSettings):
+    always_bills = True
     instance_keys = (
         "template",
         "tpu",
