@@ -18,8 +18,8 @@ from slurmhelper.install.services import Services
 from slurmhelper.install.slurmctld import Slurmctld
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.slurm.commands import Commands
+from slurmhelper.slurm.conf_files import split_lines
 from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.render import partitions
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -96,8 +96,7 @@ class Application:
 
     def _check_qos(self) -> None:
         """The trial has no accounting, and slurmctld dies of a QOS that does not exist."""
-        names = partitions.partitions(self._settings)
-        wanted = [partitions.options_of(self._settings, name).get("QOS") for name in names]
+        wanted = [line.pairs.get("qos") for line in split_lines(Path(), self.plan.rendering.main)]
         if any(wanted) and self.plan.site.accounting:
             listed = self._slurmctld.run("sacctmgr", "-nP", "show", "qos", "format=name")
             for qos in filter(None, wanted):

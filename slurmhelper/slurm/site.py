@@ -83,6 +83,17 @@ class Site:
     def partitions(self) -> dict[str, Line]:
         return {line.pairs[line.key]: line for line in self.named("PartitionName")}
 
+    @cached_property
+    def partition_keys(self) -> dict[str, dict[str, str]]:
+        """Each partition's keys, with those of the DEFAULT lines above it."""
+        found, defaults = {}, dict[str, str]()
+        for line in self.lines.get("slurm.conf", ()):
+            if line.key == "partitionname" and line.pairs[line.key].upper() == "DEFAULT":
+                defaults |= line.pairs
+            elif line.key == "partitionname":
+                found[line.pairs[line.key]] = defaults | line.pairs
+        return found
+
     @property
     def configless(self) -> bool:
         return self.has("SlurmctldParameters", "enable_configless")

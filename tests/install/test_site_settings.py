@@ -157,3 +157,24 @@ def test_a_sites_node_starts_in_the_lab_with_no_task_prolog_of_ours(site):
     until(lambda: cluster.flags("own1") == {"IDLE"}, "the site's node")
     (cluster.layout.rendered / "hooks/task-prolog").unlink()
     cluster.sbatch("-p", "own").reaches("COMPLETED")
+
+
+@pytest.mark.parametrize("own", ["own1", ""])
+def test_no_job_reaches_our_nodes_past_the_limits_that_were_written(site, own):
+    conf = f"""{own and "NodeName=own1"}
+        EnforcePartLimits=ALL
+        PartitionName=everything Nodes=ALL
+        PartitionName=batch Nodes="{own}" MaxTime=1-0 TRESBillingWeights="CPU=2.0,Mem=1G"
+        """
+    _, cluster = site(
+        {"slurm.conf": conf},
+        cpu=dynamic(CPU, partitions=["batch"]),
+        short=dynamic(CPU, partitions=["any"], partition_options={"MaxTime": "60"}),
+        long=dynamic(CPU, partitions=["any"]),
+    )
+    assert cluster.run("sinfo", "-h", "-p", "everything", "-o", "%N").stdout.strip() == own
+    for partition, allowed, too_long in (("cpu", "1-0", "30-0"), ("any", "60", "61")):
+        refused = cluster.run("sbatch", "-p", partition, "-t", too_long, "--wrap=true", check=False)
+        assert "time limit is invalid" in refused.stderr
+        cluster.sbatch("-p", partition, "-t", allowed).reaches("COMPLETED")
+    assert "0 errors, 0 warnings" in cluster.cli("doctor").stdout

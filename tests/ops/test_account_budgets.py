@@ -98,7 +98,9 @@ def test_the_sites_own_nodes_still_run_the_accounts_jobs(lab):
         """)
 
     cluster = lab(
-        cpu=static(CPU, 2, price=PRICE, features=["new"]) | dynamic(CPU), keys=keys(), site=site
+        cpu=static(CPU, 2, price=PRICE, features=["new"], partitions=["all"]) | dynamic(CPU),
+        keys=keys(),
+        site=site,
     )
     slurmd = require("slurmd")
     cluster.lab.spawn("own1", [slurmd, "-D", "-N", "own1", "-d", slurmd.with_name("slurmstepd")])

@@ -123,6 +123,7 @@ def test_a_nodeset_joins_and_leaves_a_partition_of_the_sites(etc, before, joined
     assert f"PartitionName=batch {joined}\n" in etc["slurm.conf"]
     assert etc.line("NodeSet=") == ["NodeSet=slurmhelper_batch", "Nodes=cpu-[0-1]"]
     etc.apply()
+    before = before.replace("ALL", "slurmhelper-others")
     assert f"partitionname=batch {before}\n".lower() in etc["slurm.conf"].lower()
 
 
@@ -133,7 +134,7 @@ def test_a_shared_partition_has_the_options_that_its_nodesets_agree_on_and_its_o
     etc["slurm.conf"] = ""
     shared = {"any": {"partition_options": {"AllowGroups": ["a", "b"]}}}
     etc.apply(a=member(MaxTime="5"), b=member(MaxTime="6"), partitions=shared)
-    assert etc.line("PartitionName=any")[3:] == ["MaxNodes=3", "AllowGroups=a,b"]
+    assert etc.line("PartitionName=any")[-2:] == ["MaxNodes=3", "AllowGroups=a,b"]
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("30", []), ("2-0", ["MaxTime=50"])])
@@ -170,11 +171,11 @@ TREE = "- {topology: t, cluster_default: true, tree: {switches: []}}"
         ("24.11", {"slurm.conf": "PartitionName=n"}, CPU, r"partitions: \[n\]"),
         ("24.11", {"slurm.conf": "PartitionName=p SuspendTime=9"}, CPU, "remove it from"),
         ("24.11", {"slurm.conf": "SuspendExcParts=n"}, CPU, "static_node_count"),
-        ("24.11", {"slurm.conf": "SuspendExcParts=p\nPartitionName=p Nodes=ALL"}, CPU, "in p from"),
+        ("24.11", {"slurm.conf": "SuspendExcParts=p\nPartitionName=p Nodes=n-0"}, CPU, "in p from"),
         (
             "24.11",
             {"slurm.conf": "NodeSet=s Feature=f\nPartitionName=p Nodes=s SuspendTime=INFINITE"},
-            CPU | {"features": ["f"]},
+            CPU | {"features": ["f"], "partitions": ["p"]},
             "INFINITE keeps our idle nodes in p",
         ),
         ("24.11", {"slurm.conf": "JobSubmitPlugins=all_partitions"}, TPU, "take it out"),

@@ -6,7 +6,7 @@ from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.slurm.finding import Finding, note, refusal, warning
-from slurmhelper.slurm.render import lua, partitions
+from slurmhelper.slurm.render import lua, partitions, site_partitions
 from slurmhelper.slurm.render.cluster import POWER_HOOKS, needs_filter
 from slurmhelper.slurm.render.places import Places
 from slurmhelper.slurm.site import Site
@@ -108,12 +108,8 @@ def _scheduling(settings: Settings, slurm: Capabilities, site: Site) -> Iterator
 
 
 def _partitions(settings: Settings, slurm: Capabilities, site: Site) -> Iterator[Finding]:
-    inherited, joined = site.defaults("PartitionName"), partitions.joined(settings, site)
-    for name, line in site.partitions.items():
-        keys = inherited | line.pairs
-        if keys.get("nodes", "").upper() == "ALL":
-            message = f"the partition {name} has Nodes=ALL, so its jobs will create our nodes too"
-            yield warning(message, "name its nodes")
+    joined = site_partitions.joined(settings, site)
+    for name, keys in site.partition_keys.items():
         if keys.get("default", "").upper() == "YES" and any(
             each.default_partition for each in settings.nodesets.values()
         ):
@@ -122,12 +118,6 @@ def _partitions(settings: Settings, slurm: Capabilities, site: Site) -> Iterator
             yield refusal(
                 f"in the partition {name}, our NPUs could not be told from your own",
                 "take it out of the NPU nodeset's partitions",
-            )
-    features = {feature for each in settings.nodesets.values() for feature in each.features}
-    for line in site.named("NodeSet"):
-        if (feature := line.pairs.get("feature")) in features:
-            yield note(
-                f"our nodes with the feature {feature} join your NodeSet {line.pairs[line.key]}"
             )
     for name, members in partitions.partitions(settings).items():
         first_nodes = {

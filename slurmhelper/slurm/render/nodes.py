@@ -24,7 +24,10 @@ _NEUTRAL = {
 
 
 def conf_line(keys: Mapping[str, object]) -> str:
-    return " ".join(f'{key}=""' if value == "" else f"{key}={value}" for key, value in keys.items())
+    return " ".join(
+        f'{key}="{value}"' if value == "" or " " in str(value) else f"{key}={value}"
+        for key, value in keys.items()
+    )
 
 
 def node_lines(settings: Settings, site: Site) -> Iterator[str]:

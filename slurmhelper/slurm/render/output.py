@@ -19,6 +19,7 @@ from slurmhelper.slurm.render import (
     node_notes,
     nodes,
     partitions,
+    site_partitions,
     topology,
 )
 from slurmhelper.slurm.render.edit import Edit
@@ -71,7 +72,7 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
             f"TaskProlog={places.hook('task-prolog')}",
         )
         files[places.beside / LOCAL_NPU_FILE] = _conf(lines)
-    edits = [*gres.edits(site), *partitions.edits(settings, site)]
+    edits = [*gres.edits(site), *site_partitions.edits(settings, site)]
     findings = [
         *checks.findings(settings, places, slurm, site),
         *cluster.departures(settings, slurm, site),

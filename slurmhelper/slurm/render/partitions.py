@@ -1,19 +1,17 @@
 """The PartitionName lines. The site's policy is inherited wherever our nodes can work under it."""
 
-import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from slurmhelper import hostlist
 from slurmhelper.config.accelerators import Gpu
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.settings import Settings
 from slurmhelper.config.slurm_options import slurm_minutes, slurm_number
 from slurmhelper.model.pools import DAEMONS_TIMER
 from slurmhelper.slurm.finding import Finding, note, refusal, warning
-from slurmhelper.slurm.render.edit import Edit
+from slurmhelper.slurm.render import limits, site_partitions
 from slurmhelper.slurm.render.nodes import conf_line
 from slurmhelper.slurm.site import Site
 
@@ -21,7 +19,6 @@ from slurmhelper.slurm.site import Site
 RESUME_MARGIN = 60
 # We end the wait as soon as the instance is gone, so this only bounds a slow deletion.
 SUSPEND_TIMEOUT = 600
-_NODESET_PREFIX = "slurmhelper_"
 
 
 def partitions(settings: Settings) -> dict[str, dict[str, Nodeset]]:
@@ -42,59 +39,17 @@ def options_of(settings: Settings, name: str) -> dict[str, str]:
     return agreed | dict(own.partition_options if (own := settings.partitions.get(name)) else {})
 
 
-def joined(settings: Settings, site: Site) -> dict[str, dict[str, Nodeset]]:
-    """The site's own partitions that nodesets are to join."""
-    shared = partitions(settings).items()
-    return {k: v for k, v in shared if k in site.partitions and k not in settings.nodesets}
-
-
 def holding_ours(settings: Settings, site: Site) -> set[str]:
-    """Every partition that has one of our nodes, by whatever means."""
-    features = {feature for each in settings.nodesets.values() for feature in each.features}
-    ours = {*settings.node_names, "ALL"}
-
-    def names(keys: Mapping[str, str]) -> bool:
-        listed = keys.get("nodes", "")
-        with contextlib.suppress(hostlist.HostlistError):
-            return listed.upper() == "ALL" or not ours.isdisjoint(hostlist.expand(listed))
-        return False
-
-    sets = [line.pairs for line in site.named("NodeSet")]
-    ours |= {each["nodeset"] for each in sets if names(each) or each.get("feature") in features}
-    inherited = site.defaults("PartitionName")
-    theirs = {name for name, line in site.partitions.items() if names(inherited | line.pairs)}
+    """Every partition that has one of our nodes."""
+    nodesets = settings.nodesets.items()
+    theirs = {way for name, each in nodesets for way in site_partitions.ways_to(name, each, site)}
     return theirs | partitions(settings).keys()
 
 
-def _nodes(members: Mapping[str, Nodeset]) -> str:
-    return hostlist.fold(node for name, each in members.items() for node in each.node_names(name))
-
-
 def partition_lines(settings: Settings, site: Site) -> Iterator[str]:
-    for name, members in joined(settings, site).items():
-        if nodes := _nodes(members):
-            yield f"NodeSet={_NODESET_PREFIX}{name} Nodes={nodes}"
+    yield from site_partitions.nodeset_lines(settings, site)
     for partition in _ours(settings, site):
         yield conf_line(partition.keys)
-
-
-def edits(settings: Settings, site: Site) -> Iterator[Edit]:
-    """Slurm allows a partition one line, so the site's must name our NodeSet."""
-    members, inherited = joined(settings, site), site.defaults("PartitionName").get("nodes", "")
-    for name, line in site.partitions.items():
-        ours, listed = f"{_NODESET_PREFIX}{name}", line.pairs.get("nodes", inherited)
-        items = re.findall(r"(?:[^\s,\[]|\[[^\]]*\])+", listed)
-        wanted = bool(_nodes(members.get(name, {}))) and listed.upper() != "ALL"
-        if wanted == (ours in items):
-            continue
-        value = ",".join([*items, ours] if wanted else (i for i in items if i != ours))
-        pair = conf_line({"Nodes": value})
-        written = r'(?im)^([^#\n]*?)(?<![\w.])nodes\s*=\s*(?:"[^"]*"|[^\s#\\]*)(?![^\s#])'
-        raw, found = re.subn(written, rf"\g<1>{pair}", line.raw, count=1)
-        if not found:  # It is inherited, or a continued line cuts it in two.
-            raw = f"{line.without(lambda key: key == 'nodes').rstrip()} {pair}\n"
-        reason = "does not have our nodes" if wanted else f"names {ours}, which is gone"
-        yield Edit(line, raw, f"the partition {name} in {line.path} {reason}", f"give it {pair}")
 
 
 def findings(settings: Settings, site: Site) -> Iterator[Finding]:
@@ -103,26 +58,22 @@ def findings(settings: Settings, site: Site) -> Iterator[Finding]:
             f"the partition {name} exists",
             f"give the nodeset another name, and `partitions: [{name}]` to join that partition",
         )
-    for name, members in joined(settings, site).items():
-        if name in settings.partitions:
-            yield refusal(
-                f"partitions.{name} has options for a partition of your own",
-                f"put them on its line in {site.partitions[name].path}",
-            )
-        if any(each.max_run_duration for each in members.values()):
-            yield warning(
-                f"jobs in your partition {name} can outlast max_run_duration",
-                "give that partition a MaxTime that fits",
-            )
+    yield from site_partitions.findings(settings, site)
     for partition in _ours(settings, site):
         yield from partition.findings
 
 
 def _ours(settings: Settings, site: Site) -> Iterator["_Partition"]:
-    inherited = site.defaults("PartitionName")
-    for name, members in partitions(settings).items():
+    defaults = site.defaults("PartitionName")
+    made: dict[str, _Partition] = {}
+    for name, members in partitions(settings).items():  # The nodesets' own come first.
+        options = options_of(settings, name)
+        partition = made[name] = _Partition(name, members, options, dict(defaults), site)
+        if name in members:
+            partition.follow_site()
+        else:
+            partition.follow_members([made[each] for each in members])
         if name not in site.partitions:
-            partition = _Partition(name, members, options_of(settings, name), inherited, site)
             partition.fill()
             yield partition
 
@@ -132,13 +83,68 @@ class _Partition:
     name: str
     members: Mapping[str, Nodeset]
     options: Mapping[str, str]
-    inherited: Mapping[str, str]
+    inherited: dict[str, str]  # from PartitionName=DEFAULT and `taken`, with keys in lower case
     site: Site
+    taken: dict[str, str] = field(default_factory=dict)  # from the other ways to its nodes
     keys: dict[str, object] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
+    def follow_site(self) -> None:
+        """A nodeset's own partition is no looser than the first of the site's that it joins."""
+        nodeset = self.members[self.name]
+        for way in site_partitions.ways_to(self.name, nodeset, self.site)[:1]:
+            theirs = self.site.partition_keys[way]
+            self._take(
+                limits.spelt(theirs, (*limits.LIMITS, *limits.POLICY)), f"your partition {way}"
+            )
+
+    def follow_members(self, members: Sequence["_Partition"]) -> None:
+        """A shared partition has the strictest limits of its nodesets' own partitions."""
+        strictest = limits.strictest([each.effective for each in members])
+        for allow, deny in limits.DENIED_BY.items():
+            if allow in strictest and deny in strictest:
+                strictest[allow] = None
+        for key in (k for k, v in strictest.items() if v is None and k not in self.options):
+            self.findings.append(
+                refusal(
+                    f"no {key} for the partition {self.name} keeps the limits of all its nodesets",
+                    f"choose one in partitions.{self.name}.partition_options",
+                )
+            )
+        self._take({key: value for key, value in strictest.items() if value}, "its nodesets")
+
+    @property
+    def effective(self) -> dict[str, str]:
+        return limits.spelt(self.inherited, limits.LIMITS) | dict(self.options)
+
+    def _take(self, keys: Mapping[str, str], source: str) -> None:
+        replaced = {*self.options, *(d for a, d in limits.DENIED_BY.items() if a in self.options)}
+        self.taken = {
+            key: value
+            for key, value in keys.items()
+            if key not in replaced and value != self.inherited.get(key.lower())
+        }
+        self.inherited |= {key.lower(): value for key, value in self.taken.items()}
+        if self.taken:
+            message = f"the partition {self.name} takes {conf_line(self.taken)} from {source}"
+            self.findings.append(note(message))
+
+    def _deny_lists(self) -> None:
+        in_force = limits.in_force(self.effective)
+        for allow, deny in limits.DENIED_BY.items():
+            if deny in self.options and allow in in_force and allow not in self.options:
+                message = (
+                    f"{self.name} has {deny}, which Slurm ignores beside the {allow} it inherits"
+                )
+                self.findings.append(refusal(message, f"use {allow} in partition_options"))
+
     def fill(self) -> None:
-        self.keys |= {"PartitionName": self.name, "Nodes": _nodes(self.members)}
+        self.keys |= {"PartitionName": self.name, "Nodes": site_partitions.nodes_of(self.members)}
+        self.keys |= self.taken
+        self._deny_lists()
+        if {"MaxMemPerCPU", "MaxMemPerNode"} <= self.taken.keys():
+            message = f"{self.name} would need MaxMemPerCPU and MaxMemPerNode: Slurm takes only one"
+            self.findings.append(refusal(message, "use the same one for all its nodesets"))
         self._default_memory()
         self._defaults_per_gpu()
         self._time_limit()
