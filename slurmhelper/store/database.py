@@ -17,6 +17,7 @@ from slurmhelper.controller.changes import Changes, Stored
 from slurmhelper.events.envelope import encode
 from slurmhelper.model.events import Event, StoredEvent, cluster_event
 from slurmhelper.model.instance import ConsoleLog
+from slurmhelper.store import mounts
 from slurmhelper.store.files import StoreError, Superseded
 from slurmhelper.store.migrations import NewerSchema, migrate
 from slurmhelper.store.records import (
@@ -42,11 +43,15 @@ class Database:
     def __init__(self, path: Path, cluster: str, now: float, *, shared: bool = False) -> None:
         self.path = path
         self.shared = shared
+        # A write-ahead log needs shared memory, which a network file system does not give.
+        self._wal = not shared and mounts.is_local(path)
         self._cluster = cluster
         self._writer = secrets.token_hex(4)
         self._facts: dict[str, str] = {}  # as they were last written
         with self._explained():
-            patience = 60 if shared else 5  # Without a write-ahead log, a reader holds up a commit.
+            patience = (
+                5 if self._wal else 60
+            )  # Without a write-ahead log, a reader holds up a commit.
             self._db = sqlite3.connect(
                 path, timeout=patience, isolation_level=None, check_same_thread=False
             )
@@ -75,8 +80,7 @@ class Database:
         if verdict != "ok":
             raise StoreError(f"the store {self.path} is damaged ({verdict}). {_SET_ASIDE}")
         migrate(self._db, self.path.parent if self.path.is_file() else None)
-        # A write-ahead log needs shared memory, which two hosts do not have.
-        self._db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if self.shared else 'WAL'}")
+        self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._wal else 'TRUNCATE'}")
         self._db.execute("PRAGMA synchronous = FULL")  # Intent must survive a power cut.
         facts = {name: json.loads(text) for name, text in self._db.execute("SELECT * FROM facts")}
         if "id" not in facts:
@@ -146,7 +150,7 @@ class Database:
         go on. Raises StoreError."""
         try:
             with contextlib.ExitStack() as stack:
-                if self.shared:
+                if not self._wal:
                     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
                     db = stack.enter_context(contextlib.closing(sqlite3.connect(copy)))
                     db.execute("PRAGMA synchronous = OFF")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from slurmhelper.cli.doctor.pair import mount_of, unfit, unsent_includes
+from slurmhelper.cli.doctor.pair import unfit, unsent_includes
 from slurmhelper.config.settings import Slurm
 from slurmhelper.controller.changes import Changes
 from slurmhelper.daemon.peers import LEASE, SUCCESSION, Peers
@@ -28,6 +28,7 @@ from slurmhelper.store import provider_tables
 from slurmhelper.store.backup import back_up
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME, StoreError, Superseded
+from slurmhelper.store.mounts import mount_of
 from slurmhelper.store.presence import Note, Presence
 
 

@@ -17,6 +17,7 @@ from slurmhelper.model.group import Group
 from slurmhelper.model.phases import Failed
 from slurmhelper.model.record import Record
 from slurmhelper.model.timestamps import Now
+from slurmhelper.store import mounts
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME, StoreError, locked
 from slurmhelper.store.migrations import STEPS, migrate
@@ -125,3 +126,22 @@ def test_a_provider_does_not_make_a_new_store_where_the_daemons_was_deleted(tmp_
     with locked(tmp_path), pytest.raises(StoreError, match="deleted"), transaction(tmp_path):
         pass
     assert not (tmp_path / FILE_NAME).exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("ext4", "wal"), ("nfs4", "delete"), ("lustre", "delete"), ("fuse.x", "delete")],
+)
+def test_a_lone_daemon_keeps_a_write_ahead_log_only_on_a_local_disk(
+    store, tmp_path, monkeypatch, kind, mode
+):
+    store.close()  # An earlier release has left it with such a log.
+    monkeypatch.setattr(mounts, "MOUNTS", tmp_path / "mounts")
+    mounts.MOUNTS.write_text(f"/dev/a / ext4 rw 0 0\nit {tmp_path} {kind} rw 0 0\n")
+    with contextlib.closing(Database(store.path, "test", 0)) as again:
+        with again.snapshot() as report:
+            reading = report.execute("SELECT sequence FROM events")
+            again.commit(Changes(events=[cluster_event("paused", "test", 151, "")]))
+            assert len(reading.fetchall()) == 150
+        with contextlib.closing(sqlite3.connect(store.path)) as other:
+            assert other.execute("PRAGMA journal_mode").fetchone() == (mode,)

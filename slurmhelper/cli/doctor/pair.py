@@ -1,8 +1,6 @@
 """Checks for a site with a backup controller: the roles, and the storage that they share."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurmhelper.api.views import Health, PairView
@@ -12,23 +10,9 @@ from slurmhelper.slurm.controllers import controllers
 from slurmhelper.slurm.finding import Finding, or_ok
 from slurmhelper.slurm.site import Site
 from slurmhelper.store import presence
+from slurmhelper.store.mounts import Mount, mount_of
 
 _NFS = "mount it with vers=4.2,hard,actimeo=0,lookupcache=none"
-
-
-@dataclass(frozen=True)
-class Mount:
-    type: str
-    options: frozenset[str]
-
-
-def mount_of(path: Path, mounts: str) -> Mount:
-    """`mounts` is the text of /proc/mounts, where a later line hides an earlier one."""
-    found = Mount("", frozenset())
-    for _, point, type, options, *_ in map(str.split, mounts.splitlines()):
-        if path.is_relative_to(re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), point)):
-            found = Mount(type, frozenset(options.split(",")))
-    return found
 
 
 def unfit(mount: Mount) -> Iterator[Finding]:
