@@ -126,8 +126,10 @@ def test_skipped_rows_are_counted_and_explained(simulate):
         (SACCT.encode("utf-16"), "UTF-8"),
         (gzip.compress(SWF.encode())[:-9], "ended before"),
         (b"x" * 2**21, "longer than the limit"),
+        (gzip.compress(b"\n" * 10**6) * 300, "limit of 20,000,000 lines"),
+        (gzip.compress(SACCT.encode()) + gzip.compress(b"x\r" * 10**6) * 300, "20,000,000 lines"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_log_that_cannot_be_used_is_refused_with_its_cause(simulate, log, cause):
     with pytest.raises(BadInput, match=cause):
