@@ -1,9 +1,12 @@
-# For Prometheus's rule_files. The scrape job must be named slurmhelper.
+# For Prometheus's rule_files.
 groups:
   - name: slurmhelper
     rules:
       - alert: SlurmhelperDown
-        expr: up{job="slurmhelper"} == 0
+        # A target is ours by its job's name, or by what it has served in the last two weeks.
+        expr: >-
+          up{job=~"(?i).*slurmhelper.*"} == 0
+          or (up == 0 and on (job, instance) count_over_time(slurmhelper_leader[2w]))
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -102,9 +102,19 @@ def test_every_alert_has_a_case():
     assert [rule["alert"] for rule in rules] == [f"Slurmhelper{name}" for name in CASES]
 
 
-@pytest.mark.parametrize("alert", CASES)
-def test_an_alert_fires_when_it_should_and_only_then(alert, tmp_path):
-    series, bad, good, others = CASES[alert]
+ONCE_SERVED = {
+    'slurmhelper_leader{job="hpc",instance="a",cluster="c"}': "1x9 stale",
+    'up{job="hpc",instance="another exporter"}': "0x70",
+}
+RENAMED = [
+    ("Down", ('up{job="hpc",instance="a"}', "1x9 0x60", "1x70", ONCE_SERVED)),
+    ("Down", ('up{job="east-slurmhelper"}', "0x70", "1x70", {})),
+]
+
+
+@pytest.mark.parametrize(("alert", "inputs"), [*CASES.items(), *RENAMED])
+def test_an_alert_fires_when_it_should_and_only_then(alert, inputs, tmp_path):
+    series, bad, good, others = inputs
 
     def case(values, firing):
         query = 'count by (alertname) (ALERTS{alertstate="firing"})'
