@@ -2,12 +2,20 @@
 
 import re
 from ipaddress import ip_address
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from slurmhelper.config.document import Section, complaint
 from slurmhelper.config.values import FilePath, shown
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.removesuffix(".") == "localhost"
 
 
 class Mqtt(Section):
@@ -18,12 +26,27 @@ class Mqtt(Section):
     ca_file: FilePath | None = None
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
-    # A broker that crashes can lose what it has acknowledged. This many events are sent again.
-    replay: int = Field(default=0, ge=0)
+    password_in_clear: bool = False  # It may go to another host without TLS.
+    # Under 3.1.1 a broker cannot say that it has refused a message.
+    protocol: Annotated[
+        Literal["5", "3.1.1"], BeforeValidator(lambda v: str(v).removesuffix(".0"))
+    ] = "5"
+    # Messages a second. A broker drops what a subscriber is too far behind to take.
+    max_rate: int = Field(default=250, ge=1)
+    replay: int = Field(default=0, ge=0)  # This many events are sent again at every connection.
 
     @property
     def secure(self) -> bool:
         return urlsplit(self.url).scheme == "mqtts"
+
+    @property
+    def password_exposure(self) -> tuple[str, str] | None:
+        """Why the password must not be sent, and the remedy."""
+        host = urlsplit(self.url).hostname or ""
+        if not self.password_file or self.secure or self.password_in_clear or _is_loopback(host):
+            return None
+        fix = "use mqtts://, or set mqtt.password_in_clear if nobody can listen on the way"
+        return f"mqtt.password_file: the password would travel to {host} unencrypted", fix
 
     @field_validator("url")
     @classmethod

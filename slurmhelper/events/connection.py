@@ -9,16 +9,22 @@ from urllib.parse import urlsplit
 import aiomqtt
 
 from slurmhelper.config.monitoring import Mqtt
+from slurmhelper.events.client import Client
 
 WINDOW = 20  # What mosquitto lets a client have in flight by default.
+KEEPALIVE = 15
+_UNSUPPORTED_PROTOCOL = 0x84
+_PROTOCOLS = {"5": aiomqtt.ProtocolVersion.V5, "3.1.1": aiomqtt.ProtocolVersion.V311}
 
 
-def client(options: Mqtt, identifier: str, will: aiomqtt.Will | None = None) -> aiomqtt.Client:
-    """Raises OSError, with the key's name, if a file cannot be used."""
+def client(options: Mqtt, identifier: str, will: aiomqtt.Will | None = None) -> Client:
+    """Raises OSError, with the key's name, if a file cannot or must not be used."""
+    if exposure := options.password_exposure:
+        raise OSError(": ".join(exposure))
     url = urlsplit(options.url)
     quiet = logging.getLogger("slurmhelper.mqtt")
     quiet.setLevel(logging.CRITICAL)  # Its errors reach us as exceptions.
-    return aiomqtt.Client(
+    return Client(
         url.hostname or "",
         url.port or (8883 if options.secure else 1883),
         identifier=identifier,
@@ -26,7 +32,8 @@ def client(options: Mqtt, identifier: str, will: aiomqtt.Will | None = None) -> 
         password=_password(options.password_file) if options.password_file else None,
         will=will,
         tls_context=_tls(options) if options.secure else None,
-        keepalive=15,
+        protocol=_PROTOCOLS[options.protocol],
+        keepalive=KEEPALIVE,
         timeout=15,
         logger=quiet,
         max_inflight_messages=WINDOW,
@@ -39,6 +46,8 @@ def explain(error: Exception, options: Mqtt) -> str:
     # reaches us is that no answer comes.
     if options.secure and isinstance(error.__context__, TimeoutError):
         return f"{error}; does the broker want a client certificate, or another one?"
+    if isinstance(error, aiomqtt.MqttCodeError) and error.rc == _UNSUPPORTED_PROTOCOL:
+        return f"{error}; for a broker without MQTT 5, set mqtt.protocol to 3.1.1"
     return str(error)
 
 

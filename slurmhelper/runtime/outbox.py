@@ -31,7 +31,8 @@ class StoredOutbox:
         return await self._store.events_after(self._cursor, limit)
 
     async def mark_delivered(self, sequence: int) -> None:
-        self._cursor = max(sequence, self._cursor)
+        """Up to this one, and none after it. An earlier one has the rest sent again."""
+        self._cursor = sequence
         await self._writer.submit(EventsDelivered(sequence))
 
     async def rewind(self, count: int) -> None:

@@ -28,6 +28,8 @@ def start_lab(
     """`keys` are further top-level keys, and `provider` further keys of the local provider."""
     here = {"type": "local", "boot_time": boot_time, "poll_interval": 0.3} | (provider or {})
     content = {"cluster": "test", "providers": {"here": here}, "nodesets": nodesets}
+    if not persistent_broker:  # A benchmark, which is to find the daemon's own limits.
+        content["mqtt"] = {"url": "mqtt://127.0.0.1", "max_rate": 1_000_000}
     config = folder.with_suffix(".yaml")
     config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
     site = site or (lambda _: SiteFiles())
@@ -37,6 +39,9 @@ def start_lab(
     cluster = Cluster(lab, "test")
     try:
         write_broker(lab.layout, persistent=persistent_broker)
+        if not persistent_broker:
+            with (lab.layout.etc / "mosquitto.conf").open("a") as conf:
+                print("max_queued_messages 0", file=conf)
         lab.start(Part.BROKER)
         cluster.subscribe()
         if daemon:

@@ -36,6 +36,7 @@ def secured(lab, background):
     (folder / "passwords").touch(0o600)
     for user in ("slurmhelper", "monitor"):
         cluster.run(program("mosquitto_passwd"), "-b", "passwords", user, PASSWORD)
+    (folder / "password").touch(0o600)
     (folder / "password").write_text(f"{PASSWORD}\r\n")
     (folder / "secure.conf").write_text(
         f"listener {port} 127.0.0.1\nuser {pwd.getpwuid(os.getuid()).pw_name}\n"
