@@ -10,6 +10,7 @@ import typer
 
 from slurmhelper import hostlist
 from slurmhelper.cli import terminal
+from slurmhelper.cli.exposure import refuse_exposed_secrets
 from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import plain
 
@@ -42,6 +43,7 @@ def apply(
 
     interrupt_on_signals()
     settings = settings_from(config)
+    refuse_exposed_secrets(settings)
     path = (slurm_conf or find_slurm_conf(settings)).absolute()
     with contextlib.nullcontext() if dry_run else only_apply(path):
         if lab := Lab.owning(path):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from slurmhelper.cli.exposure import refuse_exposed_secrets
 from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import count, report, warn
 from slurmhelper.errors import Failure
@@ -19,6 +20,7 @@ _MANY_NPU_NODES = 1000
 def check(config: Config = None) -> None:
     """Validate the configuration. Needs neither Slurm nor the daemon."""
     settings = settings_from(config)
+    refuse_exposed_secrets(settings)
     if sum(each.size for each in settings.npu_nodesets.values()) > _MANY_NPU_NODES:
         warn(
             f"more than {_MANY_NPU_NODES:,} NPU nodes: each needs a NodeName line of its own, "

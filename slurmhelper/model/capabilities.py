@@ -48,6 +48,11 @@ class Capabilities:
         return self.release >= (23, 2)
 
     @property
+    def confines_any_gres(self) -> bool:
+        """ConstrainDevices also covers a GRES that has no plugin, such as npu."""
+        return self.release >= (23, 2)
+
+    @property
     def backup_sends_includes(self) -> bool:
         """A backup in control sends what gres.conf includes to configless nodes."""
         return self.version >= (23, 11, 2)

@@ -1,15 +1,15 @@
-"""Asking slurmds which jobs they run. slurmctld can have forgotten one."""
+"""Asking slurmds what slurmctld may not know: which jobs they run, and their real memory."""
 
 import asyncio
 import re
 import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from slurmhelper.slurm import probe
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.conf_files import read_text, split_lines
+from slurmhelper.slurm.conf_files import Reader
 from slurmhelper.slurm.errors import NotAsked, SlurmError
 from slurmhelper.slurm.site import RECORDS
 
@@ -27,29 +27,42 @@ async def running_jobs(
     slurm: Commands, conf: Path, addresses: Mapping[str, str | None]
 ) -> dict[str, frozenset[str]]:
     """By node. A slurmd that does not answer has none. An address of None is Slurm's."""
+    shown = await _ask(slurm, conf, addresses)
+    return {node: jobs_in(text) for node, text in shown.items()}
+
+
+async def real_memory(slurm: Commands, conf: Path, nodes: Collection[str]) -> dict[str, int]:
+    """In MB, by node, of those that answer. slurmctld shows only what slurm.conf says."""
+    shown = await _ask(slurm, conf, dict.fromkeys(nodes))
+    found = {n: re.search(r"(?m)^Actual real memory\s*= ([0-9]+)", s) for n, s in shown.items()}
+    return {node: int(match[1]) for node, match in found.items() if match}
+
+
+async def _ask(slurm: Commands, conf: Path, addresses: Mapping[str, str | None]) -> dict[str, str]:
+    """What `scontrol show slurmd` says of each node, or nothing."""
     fields = await slurm.node_fields(list(addresses))
     usual_port = (await slurm.configuration()).get("SlurmdPort", "6818")
-    common = [line.text for line in split_lines(conf, read_text(conf)) if line.key not in RECORDS]
+    lines = Reader(conf.parent, slurm.capabilities).lines(conf)
+    common = [line.text for line in lines if line.key not in RECORDS]
     host, room = socket.gethostname().partition(".")[0], asyncio.Semaphore(_AT_ONCE)
 
-    async def jobs_on(node: str) -> frozenset[str]:
+    async def ask(node: str) -> str:
         address = addresses[node] or fields[node]["NodeAddr"]
         port = fields[node].get("Port", usual_port)
         # scontrol asks only this host's slurmd, so it is told that this host has that address.
         ours = f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={port}"
         async with room:
             if not await probe.listens(address, port):  # One that does may take its time.
-                return frozenset()
+                return ""
             with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as file:
                 print(*common, f"SlurmdPort={port}", ours, sep="\n", file=file, flush=True)
                 settings = {"SLURM_CONF": file.name, "SLURMD_NODENAME": node}
                 try:
-                    asked = ("scontrol", "show", "slurmd")
-                    return jobs_in(await slurm.run(*asked, settings=settings))
+                    return await slurm.run("scontrol", "show", "slurmd", settings=settings)
                 except NotAsked:
                     raise
                 except SlurmError:
-                    return frozenset()
+                    return ""
 
-    answers = await asyncio.gather(*map(jobs_on, fields))
+    answers = await asyncio.gather(*map(ask, fields))
     return dict(zip(fields, answers, strict=True))

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from slurmhelper.api.client import ask
 from slurmhelper.api.requests import GetHealth
 from slurmhelper.api.views import Health
-from slurmhelper.cli.doctor import conflicts, files, pair, services
+from slurmhelper.cli.doctor import conflicts, files, machines, pair, services
+from slurmhelper.cli.exposure import exposed_secrets
 from slurmhelper.config.settings import Log, Settings, find_slurm_conf
 from slurmhelper.daemon import logs
 from slurmhelper.errors import Failure
@@ -25,7 +26,7 @@ from slurmhelper.slurm.site import Site, read_site
 
 async def examine(settings: Settings) -> list[Finding]:
     logs.configure(Log(level="warning"))  # To standard error, and out of the report.
-    found: list[Finding] = []
+    found = [Finding("error", "secrets", what, fix) for what, fix in exposed_secrets(settings)]
     health, live, user = None, Live(), None
     try:
         health = ask(settings.socket_path, GetHealth())
@@ -44,6 +45,9 @@ async def examine(settings: Settings) -> list[Finding]:
             site = read_site(find_slurm_conf(settings, live.settings.get("SLURM_CONF")), release)
             user = _user(live.settings.get("SlurmUser") or site.get("SlurmUser") or "root")
             found += _installation(settings, release, live, site, user)
+            found += machines.unconfined_npus(settings, site, release)
+            if live.settings:
+                found += await machines.examine_memory(settings, site, release)
             found += pair.findings(settings, site, release, health)
         except Failure as error:
             fix = "correct that, or set slurm.conf in slurmhelper's configuration"
