@@ -89,6 +89,7 @@ class CallsDropped:
 @dataclass(frozen=True)
 class JobEffectsDone:
     effects: Collection[JobEffect]
+    following: Collection[JobEffect] = ()  # They take their place.
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ def job_effects_done(state: ClusterState, done: JobEffectsDone, now: Now) -> Non
         if state.job_effects.get(effect.key) == effect:  # Otherwise it was asked for again.
             del state.job_effects[effect.key]
             state.changes.job_effects[effect.key] = None
+    for effect in done.following:
+        state.job_effects[effect.key] = state.changes.job_effects[effect.key] = effect
 
 
 def jobs_placed(state: ClusterState, placed: JobsPlaced, now: Now) -> None:

@@ -3,32 +3,75 @@
 from enum import StrEnum, auto
 
 from slurmhelper.model.effects import JobAction, JobEffect
-from slurmhelper.model.jobs import HOLDING_NODES, JobState
+from slurmhelper.model.jobs import WITH_NODES, JobState
 
 REQUEUE_DELAY = 120.0  # Slurm's own
+# A job that is only waiting for its node to be set DOWN must not stay stopped if that never comes.
+_DOWN_COMES_WITHIN = 30.0
+_ENDING = ("COMPLETING", "STAGE_OUT")  # An epilog or a burst buffer can take any time.
 
 
 class JobCommand(StrEnum):
     WAIT = auto()
     NOTHING = auto()  # the effect is no longer wanted
-    SIGNAL = auto()
+    WARN = auto()
+    KILL_STEPS = auto()
     REQUEUE = auto()
+    CANCEL = auto()
+    SKIP_DELAY = auto()  # Someone else has requeued it.
     START_NOW = auto()
 
 
-def next_command(effect: JobEffect, job: JobState | None, now: float) -> JobCommand:
+def next_command(
+    effect: JobEffect, job: JobState | None, now: float, has_steps: bool = False
+) -> JobCommand:
     if job is None:
         return JobCommand.NOTHING
+    if effect.action is JobAction.SKIP_DELAY:
+        return _skip_delay(effect, job, now)
     # A later run is on other instances, and neither our signal nor a requeue is meant for it.
-    same_run = effect.run.restarts in (None, job.restarts)
-    if effect.action is JobAction.SIGNAL:
-        return JobCommand.SIGNAL if same_run and job.state in HOLDING_NODES else JobCommand.NOTHING
+    if effect.run.restarts not in (None, job.restarts):
+        waits = job.state in ("PENDING", *_ENDING) and now < effect.until + REQUEUE_DELAY
+        return JobCommand.SKIP_DELAY if waits else JobCommand.NOTHING
+    if job.state in WITH_NODES:
+        return _interrupt(effect, job, now, has_steps)
+    if job.state in _ENDING:
+        return JobCommand.WAIT
+    # A job that had no signal from us has finished, unless the machine's shutdown has killed it.
+    unfinished = ("FAILED",) if effect.action is JobAction.SIGNAL else ("COMPLETED", "FAILED")
+    again = job.state in unfinished and job.batch and job.may_requeue
+    return JobCommand.REQUEUE if again else JobCommand.NOTHING
+
+
+def _skip_delay(effect: JobEffect, job: JobState, now: float) -> JobCommand:
+    if now >= effect.until:
+        return JobCommand.NOTHING
     if job.state == "PENDING":
-        return JobCommand.START_NOW if now < effect.until else JobCommand.NOTHING
-    if job.state in ("COMPLETED", "FAILED"):
-        wanted = effect.action is JobAction.REQUEUE_FINISHED and job.batch and job.may_requeue
-        return JobCommand.REQUEUE if wanted and same_run else JobCommand.NOTHING
-    if job.state == "COMPLETING" and effect.action is JobAction.REQUEUE_FINISHED and same_run:
-        return JobCommand.WAIT  # An epilog can take any time.
-    leaving = job.state == "COMPLETING" or (job.state in HOLDING_NODES and same_run)
-    return JobCommand.WAIT if leaving and now < effect.until else JobCommand.NOTHING
+        return JobCommand.START_NOW
+    same_run = effect.run.restarts in (None, job.restarts)
+    leaving = job.state in _ENDING or (job.state in WITH_NODES and same_run)
+    return JobCommand.WAIT if leaving else JobCommand.NOTHING
+
+
+def _interrupt(effect: JobEffect, job: JobState, now: float, has_steps: bool) -> JobCommand:
+    action, over = effect.action, now >= effect.until
+    overdue = now >= effect.until + _DOWN_COMES_WITHIN
+    if action is JobAction.SIGNAL and job.state in ("RUNNING", "STOPPED") and not over:
+        return JobCommand.WARN
+    if not job.batch:  # It ends with its node.
+        return JobCommand.NOTHING if over else JobCommand.WAIT
+    if job.state == "CONFIGURING":
+        return JobCommand.REQUEUE if job.may_requeue else JobCommand.NOTHING
+    if action is JobAction.SIGNAL:
+        ready = overdue or job.state == "SUSPENDED"
+    elif action is JobAction.AWAIT_STEPS:
+        # Slurm's accounting loses a run that is still ending when its node is set DOWN.
+        if has_steps and over and not overdue:
+            return JobCommand.KILL_STEPS
+        ready = overdue or not has_steps
+    else:
+        # NODE_FAIL tells the owner more than CANCELLED does.
+        ready = action is JobAction.REQUEUE or (over if job.may_requeue else overdue)
+    if not ready:
+        return JobCommand.WAIT
+    return JobCommand.REQUEUE if job.may_requeue else JobCommand.CANCEL

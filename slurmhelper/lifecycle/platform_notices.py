@@ -1,13 +1,12 @@
 """What the platform announces: maintenance windows, end times and preemptions."""
 
+from dataclasses import replace
 from typing import Literal
 
-from slurmhelper.lifecycle import slurm_nodes
+from slurmhelper.lifecycle import interruption, slurm_nodes
 from slurmhelper.lifecycle.decision import Draft
-from slurmhelper.lifecycle.job_effects import REQUEUE_DELAY
-from slurmhelper.model.effects import JobAction, JobEffect, NodeState
+from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Status, Window
-from slurmhelper.model.jobs import Run
 from slurmhelper.model.nodes import OUR_REASON
 from slurmhelper.model.phases import Checkpointing, Deleting, Phase, Stopping
 from slurmhelper.model.record import Record
@@ -47,16 +46,20 @@ def blackouts(record: Record) -> list[Window]:
     return planned + ([Window(claim.ends_at)] if claim.ends_at else [])
 
 
+def next_blackout(d: Draft) -> float | None:
+    """The time of day at which the group's jobs lose it, as far as is known."""
+    now, end = d.seen.now + d.seen.clock_offset, d.seen.rules.reservation_end
+    starts = [each.start for each in blackouts(d.record) if not each.end or each.end > now]
+    return min([*starts, end] if end else starts, default=None)
+
+
 def preempted(d: Draft) -> bool:
     listed = {each.preemption for each in d.own_instances if each.preemption}
     if not (actions := listed or set(_notices(d).values())):
         return False
     rules, stop = d.seen.rules, actions == {"stop"} and d.group.kind != "tpu"
-    runs = tuple(Run(each.job, each.restarts) for each in d.seen.jobs if _may_be_alive(d))
     until = d.seen.now + rules.preemption_grace
-    d.decision.job_effects += (
-        JobEffect(JobAction.SIGNAL, run, until, rules.preemption_signal) for run in runs
-    )
+    runs = interruption.warn(d, until) if _may_be_alive(d) else ()
     phase = Checkpointing(until, runs, "stop" if stop else "delete")
     d.move(
         phase if runs else _after(phase), Cause.PREEMPTED, "the spot instance is being preempted"
@@ -67,13 +70,13 @@ def preempted(d: Draft) -> bool:
 def checkpointing(d: Draft, phase: Checkpointing) -> None:
     if (
         _may_be_alive(d)
-        and not d.reached(phase.until)
+        and not d.reached(phase.until + interruption.REQUEUE_TIME)
         and not slurm_nodes.drain(d, d.record.message)
     ):
+        if late := interruption.warn(d, phase.until, phase.runs):  # They came before the drain.
+            d.proceed(replace(phase, runs=phase.runs + late))
         d.wait("jobs have been warned of the preemption", slurm=True, provider=True)
         return
-    until = d.seen.now + REQUEUE_DELAY
-    d.decision.job_effects += (JobEffect(JobAction.REQUEUE_FINISHED, r, until) for r in phase.runs)
     d.proceed(_after(phase))
     d.wake(d.seen.now)
 

@@ -43,9 +43,23 @@ class ProviderCall:
 
 
 class JobAction(StrEnum):
-    SIGNAL = "signal"  # warn it of a preemption
-    REQUEUE_FINISHED = "requeue_finished"  # run it again, even if our signal has ended it
+    SIGNAL = "signal"  # warn it that it loses a node
+    AWAIT_STEPS = "await_steps"  # requeue it once its steps have ended
+    AWAIT_GRACE = "await_grace"  # requeue it once its time is over
+    REQUEUE = "requeue"  # at once
+    REQUEUE_FINISHED = "requeue_finished"  # as AWAIT_GRACE, for a script that can exit before then
     SKIP_DELAY = "skip_delay"  # spare it the two minutes that Slurm makes a requeued job wait
+
+
+AFTER_A_WARNING = frozenset(JobAction) - {JobAction.SIGNAL, JobAction.SKIP_DELAY}
+
+
+class Recipient(StrEnum):
+    """Which of a job's processes get a signal."""
+
+    STEPS = "steps"
+    SCRIPT = "script"
+    SCRIPT_AND_CHILDREN = "script_and_children"
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,7 @@ class JobState(NamedTuple):
     restarts: int = 0
     batch: bool = True
     may_requeue: bool = True
+    leader: int = 0  # of a heterogeneous job. Its label is its id, which means all components.
 
 
 HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")

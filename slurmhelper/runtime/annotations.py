@@ -22,6 +22,7 @@ log = structlog.get_logger()
 PREFIX = "slurmhelper_"
 _LIST_ITEM = re.compile(r"[A-Za-z0-9_.:/-]{1,250}")  # Slurm reads these values as hostlists.
 _RECHECK = 60.0
+_FAR = 20 * 365 * 86_400
 
 Reservations = dict[str, tuple[tuple[str, ...], Window]]
 
@@ -91,6 +92,12 @@ class Annotations:
             if nodeset.reservation_end and nodeset.size and now < nodeset.reservation_end:
                 wanted |= _named(name, nodeset.node_names(name), [Window(nodeset.reservation_end)])
         wanted = {k: v for k, v in wanted.items() if v[1].end is None or v[1].end > now + 1}
+        # Platforms write the year 9999 for "never", and Slurm's times end in 2106.
+        wanted = {
+            name: (nodes, window if (window.end or 0) < now + _FAR else Window(window.start))
+            for name, (nodes, window) in wanted.items()
+            if window.start < now + _FAR
+        }
         if wanted == self._reserved and (not wanted or abs(now - self._checked_at) < _RECHECK):
             return
         present = {name for name in await self._slurm.reservations() if name.startswith(PREFIX)}

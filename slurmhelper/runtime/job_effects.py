@@ -1,17 +1,22 @@
-"""Performing the stored job effects, each until Slurm has taken it or it is no longer wanted."""
+"""Performing the stored job effects, each until Slurm has taken it or it is no longer wanted.
+
+An effect that is done can leave another in its place, in one transaction. So a job that has been
+warned has an effect in the store until it is requeued, and no second node of its warns it again.
+"""
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import structlog
 
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.inputs import JobEffectsDone
-from slurmhelper.lifecycle.job_effects import JobCommand, next_command
-from slurmhelper.model.effects import JobAction, JobEffect
+from slurmhelper.lifecycle.job_effects import REQUEUE_DELAY, JobCommand, next_command
+from slurmhelper.lifecycle.job_warning import Plan, plan_warning, read_script
+from slurmhelper.model.effects import AFTER_A_WARNING, JobAction, JobEffect, Recipient
 from slurmhelper.model.jobs import JobState
-from slurmhelper.model.phases import Checkpointing
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.runtime.writer import Writer
 from slurmhelper.slurm.errors import SlurmError
@@ -21,6 +26,7 @@ log = structlog.get_logger()
 _LEAST_TRIES = 10  # An effect's time can have run out while Slurm or the daemon was away.
 _RETRY_INTERVAL = 1.0
 _PAUSE = 0.3  # It also lets a cooldown reach Slurm first, so that a requeued job goes elsewhere.
+_JOBS_AT_ONCE = 8
 
 
 class JobEffects:
@@ -30,10 +36,10 @@ class JobEffects:
         self._stored = dict(writer.state.job_effects)
         self._due: dict[str, JobEffect] = {}
         self._failures: Counter[str] = Counter()
-        # A job's nodes are often preempted one after another, and a second signal could kill it.
-        phases = (record.phase for record in writer.state.groups.records.values())
-        self._signalled = {run for p in phases if isinstance(p, Checkpointing) for run in p.runs}
-        self._signalled -= {e.run for e in self._stored.values() if e.action is JobAction.SIGNAL}
+        # Their signal may have been sent, although the store does not say so.
+        self._doubtful = set(self._stored.values())
+        self._reaches_children = True
+        self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._work = asyncio.Event()
         writer.listeners.append(self._hear)
 
@@ -42,7 +48,9 @@ class JobEffects:
 
     def begin(self) -> None:
         """On those stored since the last call, now that their node updates have been sent."""
-        self._due, self._stored = self._due | self._stored, {}
+        wanted = self._writer.state.job_effects
+        self._due |= {key: each for key, each in self._stored.items() if wanted.get(key) == each}
+        self._stored = {}
         if self._due:
             self._work.set()
 
@@ -63,33 +71,104 @@ class JobEffects:
     async def _perform(self, effects: Sequence[JobEffect]) -> None:
         if not effects:
             return
+        actions = {each.action for each in effects}
+        if JobAction.SIGNAL in actions:
+            tracker = (await self._slurm.configuration()).get("ProctrackType")
+            self._reaches_children = tracker != "proctrack/cgroup"
         jobs = await self._slurm.job_states()
-        self._signalled = {run for run in self._signalled if run.job in jobs}
-        done = [each for each in effects if await self._advance(each, jobs.get(each.run.job))]
+        # Read second, so that a script that is shown stopped has started no step since.
+        steps = (
+            await self._steps(jobs) if actions & {JobAction.SIGNAL, JobAction.AWAIT_STEPS} else {}
+        )
+        results = await asyncio.gather(
+            *(self._advance(e, jobs.get(e.run.job), steps.get(e.run.job, ())) for e in effects)
+        )
+        done = [old for old, new in zip(effects, results, strict=True) if new != old]
+        following = [new for old, new in zip(effects, results, strict=True) if new and new != old]
         for effect in done:
             self._failures.pop(effect.key, None)
+            self._doubtful.discard(effect)
             if self._due.get(effect.key) == effect:
                 del self._due[effect.key]
         if done:
-            await self._writer.submit(JobEffectsDone(done))
+            await self._writer.submit(JobEffectsDone(done, following))
+            wanted = self._writer.state.job_effects
+            self._due |= {each.key: each for each in following if wanted.get(each.key) == each}
 
-    async def _advance(self, effect: JobEffect, job: JobState | None) -> bool:
-        """True once nothing more is to be done."""
+    async def _steps(self, jobs: Mapping[int, JobState]) -> dict[int, list[str]]:
+        """Those of a heterogeneous job are all under its leader."""
+        found: dict[int, list[str]] = {}
+        for number, step in await self._slurm.steps():
+            job = jobs.get(number)
+            found.setdefault((job and job.leader) or number, []).append(step)
+        return found
+
+    async def _advance(
+        self, effect: JobEffect, job: JobState | None, steps: Sequence[str]
+    ) -> JobEffect | None:
+        """Returns the effect that is left, which may be the same one."""
+        if job is None or (effect.action is JobAction.SIGNAL and self._was_warned(effect)):
+            return None
+        if job.leader not in (0, effect.run.job):  # Slurm requeues all components or none.
+            return replace(effect, run=replace(effect.run, job=job.leader))
+        maybe_warned = effect.action is JobAction.SIGNAL and effect in self._doubtful
+        if maybe_warned and job.state == "COMPLETED":
+            return replace(effect, action=JobAction.REQUEUE_FINISHED)
         now = self._writer.clock.now().steady
-        command, label = next_command(effect, job, now), job.label if job else ""
+        command = next_command(effect, job, now, bool(steps))
         try:
-            if command is JobCommand.SIGNAL and effect.run not in self._signalled:
-                await self._slurm.signal(label, effect.signal)
-                self._signalled.add(effect.run)
-            elif command is JobCommand.REQUEUE:
-                await self._slurm.requeue(label)
-            elif command is JobCommand.START_NOW:
-                await self._slurm.start_now(label)
+            async with self._turns:
+                return await self._send(command, effect, job, steps)
         except SlurmError as error:
             self._failures[effect.key] += 1
-            last = now >= effect.until and self._failures[effect.key] >= _LEAST_TRIES
-            if last or self._failures[effect.key] == 1:
+            tries = self._failures[effect.key]
+            last = now >= effect.until + REQUEUE_DELAY and tries >= _LEAST_TRIES
+            if last or tries == 1:
                 say = log.warning if last else log.info
-                say("a command on a job failed", job=label, command=command.value, error=str(error))
-            return last
-        return command not in (JobCommand.WAIT, JobCommand.REQUEUE)
+                about = {"job": job.label, "command": command.value}
+                say("a command on a job failed", **about, error=str(error))
+            return None if last else effect
+
+    def _was_warned(self, effect: JobEffect) -> bool:
+        """Whether another of its nodes has warned the job. A second signal could kill it."""
+        stored = self._writer.state.job_effects
+        later = (stored.get(replace(effect, action=action).key) for action in AFTER_A_WARNING)
+        return any(each and each.run == effect.run for each in later)
+
+    async def _send(
+        self, command: JobCommand, effect: JobEffect, job: JobState, steps: Sequence[str]
+    ) -> JobEffect | None:
+        if command is JobCommand.WARN:
+            return await self._warn(effect, job, bool(steps))
+        if command is JobCommand.KILL_STEPS:
+            await self._slurm.kill_steps(steps)
+        elif command is JobCommand.REQUEUE:
+            await self._slurm.requeue(job.label)
+        elif command is JobCommand.CANCEL:
+            await self._slurm.cancel(job.label)
+        elif command is JobCommand.START_NOW:
+            await self._slurm.start_now(job.label)
+        if command in (JobCommand.REQUEUE, JobCommand.SKIP_DELAY):
+            until = max(effect.until, self._writer.clock.now().steady) + REQUEUE_DELAY
+            return JobEffect(JobAction.SKIP_DELAY, effect.run, until)
+        return effect if command in (JobCommand.WAIT, JobCommand.KILL_STEPS) else None
+
+    async def _warn(self, effect: JobEffect, job: JobState, has_steps: bool) -> JobEffect:
+        if job.batch:
+            script = await asyncio.to_thread(read_script, await self._slurm.script(effect.run.job))
+            plan = plan_warning(
+                script, effect.signal, has_steps=has_steps, reaches_children=self._reaches_children
+            )
+        else:
+            plan = Plan(((Recipient.STEPS, effect.signal),), JobAction.AWAIT_GRACE)
+        stopped = job.state == "STOPPED"
+        if plan.stops_script and not stopped:
+            # Slurm shows the job as STOPPED once the node has done it.
+            await self._slurm.signal(job.label, "STOP", Recipient.SCRIPT)
+            return effect
+        if stopped and plan.then is JobAction.REQUEUE_FINISHED:
+            await self._slurm.signal(job.label, "CONT", Recipient.SCRIPT)
+        for recipient, name in plan.signals:
+            self._doubtful.add(effect)
+            await self._slurm.signal(job.label, name, recipient)
+        return replace(effect, action=plan.then)

@@ -14,9 +14,9 @@ from pathlib import Path
 from slurmhelper import hostlist, program
 from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.model.effects import NodeState
+from slurmhelper.model.effects import NodeState, Recipient
 from slurmhelper.model.instance import Window
-from slurmhelper.model.jobs import HOLDING_NODES, Allocation, JobState
+from slurmhelper.model.jobs import WITH_NODES, Allocation, JobState
 from slurmhelper.model.nodes import (
     CHECK_FAILED,
     Inspection,
@@ -31,10 +31,20 @@ from slurmhelper.slurm.errors import NoController, SlurmError
 from slurmhelper.slurm.reservations import parse_reservations
 
 # These would filter or reshape the output.
-_USER_DEFAULTS = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_TIME_")
+_USER_DEFAULTS = (
+    *("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SACCT_"),
+    *("SLURM_CLUSTERS", "SLURM_TIME_"),
+)
+# Under `fed_display` they would add a sibling cluster's nodes and jobs, which can have our names.
+_THIS_CLUSTER = {f"{command}_LOCAL": "1" for command in ("SINFO", "SQUEUE", "SCONTROL", "SACCT")}
 _LONGEST_REPORT = 600
 _IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}
 _NAMES_PER_UPDATE = 2000  # One argument may be 128 KiB long.
+_RECIPIENTS = {
+    Recipient.STEPS: [],
+    Recipient.SCRIPT: ["--batch"],
+    Recipient.SCRIPT_AND_CHILDREN: ["--full"],
+}
 
 
 async def _always() -> None:
@@ -48,6 +58,7 @@ class Commands:
         self.capabilities = capabilities
         self.timeout = options.timeout
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_USER_DEFAULTS)}
+        self.environment |= _THIS_CLUSTER
         if options.conf:
             self.environment["SLURM_CONF"] = str(options.conf)
         self.permit: Callable[[], Awaitable[None]] = _always  # It is awaited before each call.
@@ -137,7 +148,7 @@ class Commands:
 
     async def allocations(self) -> list[Allocation]:
         fields = ("JobID", "State", "RestartCnt", "SubmitTime", "NodeList")
-        rows = await self._queue(",".join(HOLDING_NODES), *fields)
+        rows = await self._queue(",".join(WITH_NODES), *fields)
         return [
             Allocation(
                 int(job),
@@ -157,10 +168,23 @@ class Commands:
     async def job_states(self) -> dict[int, JobState]:
         """Every job that Slurm still remembers."""
         fields = ("JobID", "JobArrayID", "State", "RestartCnt", "BatchFlag", "Requeue")
-        return {
-            int(job): JobState(label, state, int(restarts), batch != "0", requeue != "0")
-            for job, label, state, restarts, batch, requeue in await self._queue("all", *fields)
-        }
+        found = {}
+        for job, label, state, restarts, batch, requeue in await self._queue("all", *fields):
+            label, component, _ = label.partition("+")
+            flags, leader = (batch != "0", requeue != "0"), int(label) if component else 0
+            found[int(job)] = JobState(label, state, int(restarts), *flags, leader)
+        return found
+
+    async def steps(self) -> list[tuple[int, str]]:
+        """The job and the name of each step that `srun` runs."""
+        text = await self.run(
+            "squeue", "--all", "--noheader", "--steps", "--Format=JobID: ,StepID:"
+        )
+        found = re.findall(r"(?m)^([0-9]+) (\S+\.[0-9][0-9+]*) *$", text)
+        return [(int(job), step) for job, step in found]
+
+    async def script(self, job: int) -> str:
+        return await self.run("scontrol", "write", "batch_script", str(job), "-")
 
     async def _queue(self, states: str, *fields: str) -> list[list[str]]:
         layout = ",".join(f"{field}: " for field in fields)
@@ -204,11 +228,18 @@ class Commands:
     async def allow_requeue(self, label: str, allowed: bool) -> None:
         await self.run("scontrol", "update", f"JobId={label}", f"Requeue={int(allowed)}")
 
-    async def signal(self, label: str, name: str) -> None:
-        await self.run("scancel", f"--signal={name}", "--full", label)
+    async def signal(self, label: str, name: str, recipient: Recipient) -> None:
+        await self.run("scancel", f"--signal={name}", *_RECIPIENTS[recipient], label)
+
+    async def kill_steps(self, steps: Sequence[str]) -> None:
+        await self.run("scancel", "--signal=KILL", *steps)
+
+    async def cancel(self, label: str) -> None:
+        await self.run("scancel", label)
 
     async def reservations(self) -> dict[str, Reservation]:
-        return parse_reservations(await self.run("scontrol", "--oneliner", "show", "reservation"))
+        show = ("scontrol", "--oneliner", "show", "reservation")
+        return parse_reservations(await self.run(*show, settings=_IN_SECONDS))
 
     async def reserve(self, name: str, nodes: Collection[str], window: Window) -> None:
         """Keep jobs that would overlap the window off these nodes. Running jobs stay."""

@@ -1,11 +1,10 @@
 """Slurm's reservations. Only administrators can write their fields."""
 
+import math
 import re
-import time
 
 from slurmhelper import hostlist
 from slurmhelper.model.nodes import Reservation
-from slurmhelper.slurm.errors import SlurmError
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
@@ -25,7 +24,5 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
 
 
 def _moment(text: str) -> float:
-    try:
-        return time.mktime(time.strptime(text, "%Y-%m-%dT%H:%M:%S"))
-    except ValueError:
-        raise SlurmError(f"scontrol shows a reservation with the time {text!r}") from None
+    """Slurm has a word for a time that never comes."""
+    return int(text) if text.isdecimal() else math.inf

@@ -57,7 +57,8 @@ class SlurmConnection:
     async def job_states(self):
         def read():
             jobs = (self._model.ended | self._model.jobs).values()
-            return {job.id: JobState(str(job.id), job.state, job.restarts) for job in jobs}
+            shown = {j: "STOPPED" if j.stopped and j.nodes else j.state for j in jobs}
+            return {j.id: JobState(str(j.id), state, j.restarts) for j, state in shown.items()}
 
         return await self._call("job_states", read)
 
@@ -114,10 +115,28 @@ class SlurmConnection:
     async def unreserve(self, name):
         await self._call("unreserve", lambda: self._model.reservations.pop(name, None))
 
-    async def signal(self, label, name):
+    async def steps(self):
+        def read():
+            running = (job for job in self._model.jobs.values() if job.state == "RUNNING")
+            working = (j for j in running if "srun" in j.script and j.ends_at > self._world.now)
+            return [(job.id, f"{job.id}.0") for job in working]
+
+        return await self._call("steps", read)
+
+    async def script(self, job):
+        return await self._call("script", lambda: self._job(job).script)
+
+    async def kill_steps(self, steps):
+        await self._call("kill_steps", lambda: None)
+
+    async def signal(self, label, name, recipient):
         def signal():
-            if (job := self._job(label)).state == "RUNNING":
-                self._world.audit.signalling(job)
+            if (job := self._job(label)).state != "RUNNING":
+                return
+            self._world.audit.signalling(job)
+            if name in ("STOP", "CONT"):
+                job.stopped = name == "STOP"
+            else:
                 job.checkpointed, job.ends_at = True, min(job.ends_at, self._world.now + 3)
 
         await self._call("signal", signal)

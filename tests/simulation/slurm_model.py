@@ -11,6 +11,12 @@ REQUEUE_DELAY = 120
 TIME_LIMIT = 1800
 POWER = {"POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"}
 JOBS_ON_A_NODE = {"cpu": 2, "gpu": 1, "npu": 4, "tpu": 1}
+SCRIPTS = (  # Only the first can exit on its signal.
+    "#!/bin/sh\n#SBATCH --signal=B:USR1\ntrap 'save; exit' USR1\nwork & wait\n",
+    "#!/bin/sh\nsrun work\n",
+    "#!/bin/sh\nwork\n",
+    "#!/bin/sh\nexec work\n",
+)
 
 
 @dataclass(eq=False)
@@ -26,7 +32,12 @@ class Job:
     started_at: float = 0
     ends_at: float = 0
     machines: tuple = field(default=(), repr=False)
-    checkpointed: bool = False  # it has exited on a signal, with work left to do
+    checkpointed: bool = False  # its work has exited on a signal, with some left to do
+    stopped: bool = False  # its script is, so it cannot end
+
+    @property
+    def script(self):
+        return SCRIPTS[(self.id - 1) % len(SCRIPTS)]
 
 
 @dataclass(eq=False)
@@ -94,7 +105,7 @@ class SlurmModel:
         if job.id in self.jobs:
             self.end(job, now, "PENDING")
         job.state, job.not_before, job.checkpointed = "PENDING", now + REQUEUE_DELAY, False
-        job.restarts += 1
+        job.restarts, job.stopped = job.restarts + 1, False
         self.jobs[job.id] = self.ended.pop(job.id)
 
     def restart(self, *, with_node_state):
@@ -186,7 +197,7 @@ class SlurmModel:
                     continue
                 job.state, job.started_at, job.ends_at = "RUNNING", now, now + job.length
                 started.append(job)
-            elif job.state == "RUNNING" and now >= job.ends_at:
+            elif job.state == "RUNNING" and now >= job.ends_at and not job.stopped:
                 self.end(job, now, "COMPLETED")
         return started, any(hooked)
 

@@ -133,8 +133,9 @@ def the_store_is_restored_under_a_job_on_a_newer_instance(world):
 real_advance, real_write, real_commit = JobEffects._advance, Database._write, Writer._commit
 
 
-async def try_once(self, effect, job):
-    return await real_advance(self, effect, job) or bool(self._failures)
+async def try_once(self, *asked):
+    left = await real_advance(self, *asked)
+    return None if self._failures else left
 
 
 @without(JobEffects, "_advance", try_once)
@@ -152,14 +153,15 @@ def the_daemon_dies_just_before_a_requeue(world):
     finishes(world, job, restarts=1)
 
 
-def any_run(effect, job, now):
-    return next_command(replace(effect, run=Run(effect.run.job)), job, now)
+def any_run(effect, *seen):
+    return next_command(replace(effect, run=Run(effect.run.job)), *seen)
 
 
 @without(job_effects, "next_command", any_run)
 def the_daemon_returns_when_a_requeued_job_has_finished(world):
-    job, world.failing["start_now"] = preempt(world), 1000
-    world.until(lambda: job.restarts)
+    finishes(world, running(world, "gpu"))  # The next job's script is one that we stop.
+    job = preempt(world)
+    world.until(lambda: job.checkpointed)
     world.failing["job_states"] = 100_000
     finishes(world, job, restarts=1)
     world.failing.clear()

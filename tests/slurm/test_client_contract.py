@@ -126,6 +126,15 @@ async def test_allocations_hold_only_real_jobs_whatever_users_write(lab, client_
     assert (await client.job_states())[running.id] == JobState(str(running.id), "PENDING", 1)
 
 
+async def test_a_reservation_of_any_date_can_be_read_and_only_this_cluster_is(lab, client_for):
+    cluster = lab(cpu=dynamic(CPU), daemon=False)
+    client = await client_for(cluster)
+    await client.reserve("far", ["cpu-0"], Window(253_402_300_799))
+    assert (await client.reservations())["far"].start > time.time() + 1e9
+    for command in ("SINFO", "SQUEUE", "SCONTROL", "SACCT"):
+        assert await client.run("printenv", f"{command}_LOCAL")
+
+
 async def test_labels_and_reservations_reach_slurm(lab, client_for):
     cluster = lab(cpu=dynamic(CPU, 2), daemon=False)
     client = await client_for(cluster)

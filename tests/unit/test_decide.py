@@ -315,7 +315,8 @@ def test_a_forced_deletion_does_not_wait_for_a_listing_that_fails():
     assert "down" in orders(decide(forced, seen))
 
 
-def test_a_requeue_outlasts_a_slow_epilog():
+@pytest.mark.parametrize("ending", ["COMPLETING", "STAGE_OUT"])
+def test_a_requeue_outlasts_a_slow_epilog_or_burst_buffer(ending):
     effect = JobEffect(JobAction.REQUEUE_FINISHED, Run(7, 0), 120)
-    assert next_command(effect, JobState("7", "COMPLETING"), 900) is JobCommand.WAIT
+    assert next_command(effect, JobState("7", ending), 900) is JobCommand.WAIT
     assert next_command(effect, JobState("7", "COMPLETED"), 901) is JobCommand.REQUEUE

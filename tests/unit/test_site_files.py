@@ -159,6 +159,14 @@ def test_a_narrow_tree_is_widened_only_where_nodes_cannot_forward(etc):
     assert etc.apply("24.11", cpu=dynamic(CPU, 3)) == ""
 
 
+def test_a_script_that_saves_during_its_requeue_has_all_of_the_grace(etc):
+    etc["slurm.conf"] = ""
+    etc.apply()
+    assert "KillWait" not in etc["slurmhelper.conf"]
+    assert "KillWait becomes 100" in etc.apply(cpu=dynamic(CPU, preemption_grace=100))
+    assert etc.line("KillWait") == ["KillWait=100"]
+
+
 TREE = "- {topology: t, cluster_default: true, tree: {switches: []}}"
 
 

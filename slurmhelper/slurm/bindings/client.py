@@ -12,7 +12,7 @@ from slurmhelper import hostlist
 from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState
-from slurmhelper.model.jobs import HOLDING_NODES, Allocation
+from slurmhelper.model.jobs import WITH_NODES, Allocation
 from slurmhelper.model.nodes import NodeView, node_view
 from slurmhelper.slurm.bindings.supervisor import Supervisor, Unable
 from slurmhelper.slurm.commands import Commands
@@ -72,7 +72,7 @@ class Pyslurm(Commands):
                 job, state != "CONFIGURING", tuple(hostlist.expand(nodes)), restarts, submitted
             )
             for job, state, nodes, restarts, submitted in rows
-            if state in HOLDING_NODES and nodes
+            if state in WITH_NODES and nodes
         ]
 
     async def update_nodes(self, names: Sequence[str], state: NodeState, reason: str = "") -> None:

@@ -1,5 +1,6 @@
 """The cluster-wide keys. Slurm keeps only the last value of each, so the site's are merged in."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from slurmhelper import hostlist
@@ -17,7 +18,8 @@ POWER_HOOKS = {
     "SuspendProgram": "suspend",
     "ResumeFailProgram": "resume-fail",
 }
-_WIDEST_TREE = 65533
+_WIDEST_TREE = _LONGEST_KILL_WAIT = 65533
+_USUAL_KILL_WAIT = 30
 # Only our nodes are ever powered down, so these can go without touching the site's own.
 HARMFUL = {
     "SlurmctldParameters": (("idle_on_node_suspend",), "it would return stopped nodes to service"),
@@ -67,6 +69,8 @@ def cluster_lines(
         yield from merged("PrivateData", "cloud")
     if _needs_wide_tree(settings, slurm, site):
         yield f"TreeWidth={_WIDEST_TREE}"
+    if wait := _longer_kill_wait(settings, site):
+        yield f"KillWait={wait}"
     if static := [node for group in settings.groups if group.static for node in group.nodes]:
         # Ours go last: a `:count` in the site's value applies to all that stands before it.
         theirs = filter(None, [site.get("SuspendExcNodes")])
@@ -101,6 +105,20 @@ def departures(settings: Settings, slurm: Capabilities, site: Site) -> Iterator[
             f"TreeWidth={site.get('TreeWidth')} becomes {_WIDEST_TREE}: on Slurm {slurm}, nodes "
             "cannot pass messages on to cloud nodes"
         )
+    if wait := _longer_kill_wait(settings, site):
+        yield note(
+            f"KillWait becomes {wait}: a script that handles TERM has only that long to save its "
+            "work, whatever preemption_grace is"
+        )
+
+
+def _longer_kill_wait(settings: Settings, site: Site) -> int | None:
+    grace = math.ceil(
+        max((each.preemption_grace for each in settings.nodesets.values()), default=0)
+    )
+    theirs = slurm_number(site.get("KillWait"))
+    longer = grace > (_USUAL_KILL_WAIT if theirs is None else theirs)
+    return min(grace, _LONGEST_KILL_WAIT) if longer else None
 
 
 def _item_name(item: str) -> str:
