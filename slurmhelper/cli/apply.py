@@ -11,6 +11,7 @@ import typer
 from slurmhelper import hostlist
 from slurmhelper.cli import terminal
 from slurmhelper.cli.exposure import refuse_exposed_secrets
+from slurmhelper.cli.omissions import check_complete
 from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import plain
 
@@ -44,6 +45,7 @@ def apply(
     interrupt_on_signals()
     settings = settings_from(config)
     refuse_exposed_secrets(settings)
+    check_complete(settings)
     path = (slurm_conf or find_slurm_conf(settings)).absolute()
     with contextlib.nullcontext() if dry_run else only_apply(path):
         if lab := Lab.owning(path):

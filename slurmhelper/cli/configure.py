@@ -1,18 +1,16 @@
 """`check`, `render`, `startup-script` and `daemon`."""
 
-from collections.abc import Iterator
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from slurmhelper.cli.exposure import refuse_exposed_secrets
+from slurmhelper.cli.omissions import check_complete
 from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import count, report, warn
-from slurmhelper.errors import Failure
-
-if TYPE_CHECKING:
-    from slurmhelper.config.settings import Settings
+from slurmhelper.errors import BadInput, Failure
 
 _MANY_NPU_NODES = 1000
 
@@ -21,34 +19,25 @@ def check(config: Config = None) -> None:
     """Validate the configuration. Needs neither Slurm nor the daemon."""
     settings = settings_from(config)
     refuse_exposed_secrets(settings)
+    check_complete(settings)
     if sum(each.size for each in settings.npu_nodesets.values()) > _MANY_NPU_NODES:
         warn(
             f"more than {_MANY_NPU_NODES:,} NPU nodes: each needs a NodeName line of its own, "
             "which slows every Slurm command"
         )
-    for message in _unpriced(settings) if settings.cost.budget_keys else ():
-        warn(message)
     nodes = count(sum(each.size for each in settings.nodesets.values()), "node")
     print(f"The configuration is valid: {nodes} in {count(len(settings.nodesets), 'nodeset')}.")
-
-
-def _unpriced(settings: "Settings") -> Iterator[str]:
-    for name, nodeset in settings.nodesets.items():
-        for option in (each for each in nodeset.capacity if not each.price):
-            where = f" at {option.provider}" if len(nodeset.capacity) > 1 else ""
-            stopped = option.provider in settings.paid_options.get(name, ())
-            yield (
-                f"the nodeset {name} has no price{where}, so it counts against no budget"
-                f"{'' if stopped else ', and no budget stops it'}: "
-                "give it a price, which is `{compute: 0}` if it is free"
-            )
 
 
 def render(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder for the files.")],
     slurm_conf: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The site's slurm.conf, whose values are merged in."),
+        typer.Option(
+            metavar="FILE",
+            help="The site's slurm.conf, whose values are merged in. Default: slurm.conf in the "
+            "configuration, $SLURM_CONF, or /etc/slurm/slurm.conf.",
+        ),
     ] = None,
     slurm_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Default: the installed Slurm's.")
@@ -56,22 +45,27 @@ def render(
     config: Config = None,
 ) -> None:
     """Only write our files, for configuration management. `apply` also puts them in force."""
+    from slurmhelper.config.settings import find_slurm_conf
     from slurmhelper.slurm import capabilities
     from slurmhelper.slurm.render import lua, output
     from slurmhelper.slurm.render.places import Places, installed_places
-    from slurmhelper.slurm.site import Site, read_site
+    from slurmhelper.slurm.site import read_site
 
     settings, places = settings_from(config), Places(folder.absolute())
     slurm = capabilities.for_version(slurm_version) if slurm_version else capabilities.installed()
-    site = read_site(slurm_conf.absolute(), slurm, folder=places.folder) if slurm_conf else Site()
+    path = (slurm_conf or find_slurm_conf(settings)).absolute()
+    if not os.path.exists(path):
+        raise BadInput(
+            f"there is no {path}, and without your values ours would replace them: give "
+            "--slurm-conf FILE, or --slurm-conf /dev/null for a cluster that has no settings yet"
+        )
+    site = read_site(path, slurm, folder=places.folder)
     rendering = output.render(settings, places, slurm, site)
     output.refuse_errors(rendering.findings)
     output.write(rendering)
     report(rendering.findings)
     if slurm.warning:
         warn(slurm.warning)
-    if not slurm_conf:
-        warn("without --slurm-conf, cluster-wide keys such as GresTypes replace the site's values")
     if (earlier := installed_places(site)) and earlier.beside:
         warn("these files are set up by `slurmhelper apply`: remove its lines before you add ours")
     print(f"Wrote the configuration for Slurm {slurm} to {places.folder}.")

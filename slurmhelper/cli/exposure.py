@@ -4,14 +4,17 @@ import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput
+
+if TYPE_CHECKING:
+    from slurmhelper.config.settings import Settings
 
 _KEYS = ("password_file", "key_file", "credentials_file", "clouds_file")
 
 
-def exposed_secrets(settings: Settings) -> Iterator[tuple[str, str]]:
+def exposed_secrets(settings: "Settings") -> Iterator[tuple[str, str]]:
     """Each with its remedy."""
     sections = {f"providers.{name}": each for name, each in settings.providers.items()}
     for name, section in {"mqtt": settings.mqtt, **sections}.items():
@@ -26,7 +29,7 @@ def exposed_secrets(settings: Settings) -> Iterator[tuple[str, str]]:
         yield exposure
 
 
-def refuse_exposed_secrets(settings: Settings) -> None:
+def refuse_exposed_secrets(settings: "Settings") -> None:
     if found := [f"{what}: {fix}" for what, fix in exposed_secrets(settings)]:
         raise BadInput("\n".join(found))
 
