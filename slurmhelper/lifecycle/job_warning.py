@@ -25,6 +25,7 @@ _SHELL = re.compile(r"#![^\n]*[/ ](?:ba|da|a|z|k|mk|c|tc)?sh(?:\s|$)")
 _OWN_SIGNAL = re.compile(r"""\s--signal[= ]\s*["']?(?:([BR]{1,2}):)?(?:SIG)?(\w+)""", re.IGNORECASE)
 _COMMAND = r"(?:^|[\n;&|{)]|\bthen|\belse|\bdo)[ \t]*+"
 _BECOMES_A_PROGRAM = re.compile(rf"{_COMMAND}exec[ \t]+(?![0-9]*[<>]|&>|\{{\w+\}}[<>])\S")
+_LONGEST = 256_000  # characters that are read
 _BY_SCRONTAB = "# This job was submitted through scrontab"
 
 
@@ -50,7 +51,7 @@ class Plan:
 
 
 def read_script(text: str) -> Script:
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [line.strip() for line in text[:_LONGEST].splitlines()]
     header = next((i for i, line in enumerate(lines) if line and line[0] != "#"), len(lines))
     name, for_script = None, False
     for line in (line for line in lines[:header] if line.startswith("#SBATCH")):
@@ -65,7 +66,8 @@ def read_script(text: str) -> Script:
 def _traps(code: str) -> frozenset[str]:
     """The signals that follow `trap` and its action, which may be quoted and span lines."""
     action = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;])++"""
-    trap = rf"{_COMMAND}trap[ \t]+(?:--[ \t]+)?{action}((?:[ \t]+\w+)++)"
+    # It matches even without a signal, or a user's script could make the search quadratic.
+    trap = rf"{_COMMAND}trap[ \t]+(?:--[ \t]+)?{action}((?:[ \t]+\w+)*+)"
     words = (word for listed in re.findall(trap, code, re.DOTALL) for word in listed.split())
     return frozenset(_NUMBERS.get(word, word.upper().removeprefix("SIG")) for word in words)
 

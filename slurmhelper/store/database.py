@@ -27,6 +27,7 @@ from slurmhelper.store.records import (
     load_record,
     load_shares,
 )
+from slurmhelper.store.text import Connection
 from slurmhelper.store.usage import with_usage, write_usage
 
 _CONSOLES_KEPT = 500
@@ -53,7 +54,11 @@ class Database:
                 5 if self._wal else 60
             )  # Without a write-ahead log, a reader holds up a commit.
             self._db = sqlite3.connect(
-                path, timeout=patience, isolation_level=None, check_same_thread=False
+                path,
+                timeout=patience,
+                isolation_level=None,
+                check_same_thread=False,
+                factory=Connection,
             )
             try:
                 self._prepare(cluster, now)
@@ -244,7 +249,7 @@ class Database:
             yield
         except NewerSchema as error:
             raise StoreError(f"the store {self.path} is from a newer release: {error}") from None
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, sqlite3.IntegrityError, sqlite3.DataError) as error:
             raise StoreError(f"the store {self.path} cannot be used: {error}") from None
         except (sqlite3.DatabaseError, ValidationError, ValueError) as error:
             what = str(error).splitlines()[0]

@@ -10,6 +10,7 @@ from pathlib import Path
 from slurmhelper.store import files
 from slurmhelper.store.files import FILE_NAME, InUse, StoreError
 from slurmhelper.store.migrations import STEPS, NewerSchema, migrate, version
+from slurmhelper.store.text import Connection
 
 _upgrading = threading.Lock()
 
@@ -22,7 +23,8 @@ def transaction(state_dir: Path, *, writes: bool = True) -> Iterator[sqlite3.Con
         if not path.exists():
             with _upgrading, files.locked(state_dir):
                 files.create(path)
-        with contextlib.closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db:
+        db = sqlite3.connect(path, timeout=60, isolation_level=None, factory=Connection)
+        with contextlib.closing(db):
             if version(db) != len(STEPS):
                 with _upgrading, files.locked(state_dir):
                     migrate(db, state_dir)

@@ -36,8 +36,8 @@ def load_facts(rows: Iterable[tuple[str, str]]) -> Facts:
 
 
 def load_job_effect(text: str) -> JobEffect:
-    return _JOB_EFFECT.validate_json(text)
+    return _JOB_EFFECT.validate_python(json.loads(text))
 
 
 def load_shares(text: str) -> tuple[Share, ...]:
-    return _SHARES.validate_json(text)
+    return _SHARES.validate_python(json.loads(text))
