@@ -1,6 +1,7 @@
 """`lab` and `demo`."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -43,6 +44,12 @@ def up(
     standby: Annotated[
         bool, typer.Option("--standby", help="Also a backup slurmctld, and a daemon beside it.")
     ] = False,
+    real_providers: Annotated[
+        bool,
+        typer.Option(
+            "--real-providers", help="Create real instances. By default, `local` stands in."
+        ),
+    ] = False,
 ) -> None:
     """Start a private munged, slurmctld, mosquitto and daemon."""
     from slurmhelper.lab.cluster import Lab
@@ -50,24 +57,36 @@ def up(
     from slurmhelper.lab.site_import import ImportedSite
     from slurmhelper.slurm import capabilities
 
+    up = partial(Lab.up, standby=standby, real_providers=real_providers)
     if site:
         imported = ImportedSite.read(site, capabilities.installed(), standby=standby)
         if keys := imported.left_out:
             print(f"The lab has its own, or none, of: {', '.join(keys)}.")
         if not imported.site.get("SelectType"):
             print("Your files name no SelectType, so the lab uses select/cons_tres.")
-        lab = Lab.up(folder, config or DEFAULT_CONFIG, site=imported, standby=standby)
+        lab = up(folder, config or DEFAULT_CONFIG, site=imported)
     else:
-        lab = Lab.up(folder, config or DEFAULT_CONFIG, standby=standby)
+        lab = up(folder, config or DEFAULT_CONFIG)
+    if names := ", ".join(lab.stand_ins):
+        print(f"A local provider stands in for {names}. --real-providers would use the real ones.")
     terminal.report(lab.findings)
     print(f"The lab is up. To use it:  . {lab.layout.folder}/env")
 
 
 def down(folder: Folder, config: Config = None) -> None:
-    """End every process of the lab. Its files stay."""
+    """End every process of the lab, and delete its instances. Its files stay."""
     from slurmhelper.lab.cluster import Lab
+    from slurmhelper.lab.providers import delete_own_instances
 
-    Lab.open(folder).down()
+    (lab := Lab.open(folder)).down()
+    lab.enter()
+    try:
+        settings = settings_from(lab.layout.config)
+    except BadInput as error:  # A lab must be able to end, whatever was done to its file.
+        terminal.warn(f"any instances at real providers are left, since {error}")
+        return
+    if deleted := delete_own_instances(settings):
+        print(f"Deleted the lab's {terminal.count(deleted, 'real instance')}.")
 
 
 def kill(folder: Folder, part: PartName, config: Config = None) -> None:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     SerializeAsAny,
     ValidationInfo,
     field_validator,
@@ -54,6 +55,11 @@ class Slurm(Section):
 class Events(Section):
     retention: Interval = 30 * 86_400
     max_stored: int = Field(default=1_000_000, ge=100)
+
+
+class Backups(Section):
+    keep: int = Field(default=7, ge=0)  # one is made each day
+    folder: FilePath | None = None
 
 
 class Log(Section):
@@ -132,6 +138,7 @@ class Settings(_Paths):
     log: Log = Log()
     slurm: Slurm = Slurm()
     events: Events = Events()
+    backups: Backups = Backups()
     mqtt: Mqtt | None = None
     metrics: Metrics | None = None
     cost: Cost = Cost()
@@ -140,6 +147,18 @@ class Settings(_Paths):
     ] = {"local": LocalSettings(type="local")}
     nodesets: Mapping[Name, Nodeset]
     partitions: Mapping[Name, SharedPartition] = {}
+    _installation: str = PrivateAttr("")
+
+    @property
+    def installation(self) -> str:
+        """The id that a provider labels its instances with. No file can set it, or a copy of the
+        file would own them too."""
+        return self._installation
+
+    def for_installation(self, id: str) -> "Settings":
+        copy = self.model_copy()
+        copy._installation = id
+        return copy
 
     @cached_property
     def digest(self) -> str:

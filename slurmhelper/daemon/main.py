@@ -33,7 +33,7 @@ from slurmhelper.slurm import capabilities, slurmds
 from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.controllers import OwnController
-from slurmhelper.store import files
+from slurmhelper.store import files, installation
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME
 from slurmhelper.store.threaded import ThreadedStore
@@ -145,7 +145,7 @@ class _Daemon:
             store=store,
             slurm=slurm,
             clock=SystemClock(),
-            open_providers=open_providers,
+            open_providers=partial(open_providers, id=installation.establish(settings.state_dir)),
         )
         if self._own:
             ask = partial(slurmds.running_jobs, slurm, self._own.conf)

@@ -27,10 +27,10 @@ from slurmhelper.lab.layout import Layout
 from slurmhelper.lab.site_import import ImportedSite
 from slurmhelper.providers.local import kept
 from slurmhelper.providers.local.kept import Kept
-from slurmhelper.providers.registry import load_settings
 from slurmhelper.slurm import capabilities
 from slurmhelper.slurm.finding import Finding
 from slurmhelper.slurm.render.places import check_folder
+from slurmhelper.store import installation
 
 _PATIENCE = 120.0
 _MANY_GROUPS = 500
@@ -57,6 +57,7 @@ class Lab:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.findings: list[Finding] = []  # about the site's settings, when they were installed
+        self.stand_ins: list[str] = []  # the providers that `up` has made local
 
     @classmethod
     def open(cls, folder: Path) -> "Lab":
@@ -77,10 +78,12 @@ class Lab:
         parts: Sequence[Part] = (Part.BROKER, Part.SLURMCTLD, Part.DAEMON),
         owner: int | None = None,
         standby: bool = False,
+        real_providers: bool = False,
     ) -> "Lab":
         folder = folder.absolute()
         check_folder(folder)
-        settings, path = load_settings(config), machine.search_path()
+        data, settings, stand_ins = files.read_config(config, real_providers)
+        path = machine.search_path()
         slurm = capabilities.installed()
         if standby:
             pair.check_possible()
@@ -103,7 +106,8 @@ class Lab:
             layout.spool.mkdir(exist_ok=True)
             if standby:
                 pair.prepare(layout, settings.node_names)
-            files.write_config(layout, config, settings)
+            files.write_config(layout, data, settings)
+            lab.stand_ins = stand_ins
             theirs = (
                 site.files(first_port + our_ports)
                 if isinstance(site, ImportedSite)
@@ -273,13 +277,17 @@ def _prepare(folder: Path) -> None:
                 raise Failure(
                     f"a lab is already up in {folder}: end it with `slurmhelper lab down`"
                 )
+            # It stays the same installation, and so deletes whatever the last lab has left.
+            id = installation.read(folder / "state")
             for name in _FOLDERS:
                 shutil.rmtree(folder / name, ignore_errors=True)
+            if id:
+                installation.write(folder / "state", id)
             (folder / "control.sock").unlink(missing_ok=True)
         elif taken := [n for n in (*_FOLDERS, "env", "slurmhelper.yaml") if (folder / n).exists()]:
             raise BadInput(f"{folder} is not a lab, and a lab would overwrite its {taken[0]}")
         for name in _FOLDERS:
-            (folder / name).mkdir(parents=True)
+            (folder / name).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Failure(f"cannot make a lab in {folder}: {error.strerror}") from None
 

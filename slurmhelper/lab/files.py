@@ -13,7 +13,7 @@ from slurmhelper.config import document
 from slurmhelper.config.settings import Settings
 from slurmhelper.install.files import write
 from slurmhelper.install.plan import make_plan
-from slurmhelper.lab import machine, pair
+from slurmhelper.lab import machine, pair, providers
 from slurmhelper.lab.layout import Layout
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.providers.registry import load_settings
@@ -40,10 +40,20 @@ def ports_needed(settings: Settings) -> dict[str, int]:
     return {name: each.size + _SPARE_NODE_PORTS for name, each in nodesets if each.first_port}
 
 
-def write_config(layout: Layout, source: Path, settings: Settings) -> None:
-    data: dict[str, Any] = document.read_plain(source)
+def read_config(source: Path, real_providers: bool) -> tuple[dict[str, Any], Settings, list[str]]:
+    """Returns the lab's data and settings, and the providers that a `local` one stands in for."""
+    settings, data = load_settings(source), document.read_plain(source)
+    if real_providers or not (names := providers.real_ones(settings)):
+        return data, settings, []
+    data["providers"] |= {name: {"type": "local"} for name in names}
+    return data, Settings.model_validate(data, context={"folder": source.absolute().parent}), names
+
+
+def write_config(layout: Layout, data: dict[str, Any], settings: Settings) -> None:
     data |= {"state_dir": str(layout.folder / "state"), "socket": str(layout.control_socket)}
     data["slurm"] = (data.get("slurm") or {}) | {"conf": str(layout.slurm_conf)}
+    # Its backups must not push the site's out of their folder.
+    data["backups"] = {k: v for k, v in (data.get("backups") or {}).items() if k != "folder"}
     # Credentials and TLS are for the real broker.
     kept = {k: v for k, v in (data.get("mqtt") or {}).items() if k in ("replay", "topic_prefix")}
     data["mqtt"] = kept | {"url": f"mqtt://127.0.0.1:{layout.mqtt_port}"}

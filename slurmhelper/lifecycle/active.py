@@ -48,7 +48,7 @@ def serving(d: Draft, phase: Serving) -> None:
     instances.learn_from_listing(d)
     if _ended_by_platform(d) or _ended_by_slurm(d) or _obey(d):
         return
-    if health.replace_if_blamed(d):
+    if health.replace_if_blamed(d) or health.retire_if_degraded(d):
         return
     platform_notices.track_schedule(d)
     if not d.busy and not d.group.static and d.seen.rolled_back:

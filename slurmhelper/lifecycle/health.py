@@ -1,6 +1,6 @@
 """Instances that are up but unfit: a failed check, or a drain by Slurm or a health checker."""
 
-from slurmhelper.lifecycle import holds
+from slurmhelper.lifecycle import holds, slurm_nodes
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.nodes import NodeView, Power
@@ -65,6 +65,17 @@ def blame(d: Draft) -> tuple[Cause, str] | None:
 def _blamed(node: NodeView) -> bool:
     # A power-down that was asked for lifts the drain, and leaves its reason.
     return node.blames_instance and (node.down or node.drained or node.power is not Power.ON)
+
+
+def retire_if_degraded(d: Draft) -> bool:
+    """Drains a group that its platform finds fault with, and fails it once its jobs are done."""
+    if not (why := next((each.degraded for each in d.own_instances if each.degraded), None)):
+        return False
+    if slurm_nodes.drain(d, why):
+        d.move(Failed(), Cause.HOST_ERROR, f"host error: {why}")
+    else:
+        d.wait(f"draining: {why}", slurm=not d.busy)
+    return True
 
 
 def replace_if_blamed(d: Draft) -> bool:

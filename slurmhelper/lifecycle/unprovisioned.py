@@ -121,7 +121,14 @@ def _adopt(d: Draft) -> bool:
 
 
 def adopt_newer(d: Draft) -> None:
-    """A job runs on other instances than the record names, as after a store was restored."""
+    """Takes over other instances than the record names, as after a store was restored, if a job
+    runs on them or someone has stopped them for their disks."""
+    wanted = d.record.hosts and not (d.record.request or d.seen.unwanted)
+    if wanted and d.seen.instances and not d.own_instances and d.all_powered(Power.OFF):
+        stopped = instances.one_each(d) or ()
+        if stopped and all(each.held and each.status is Status.STOPPED for each in stopped):
+            message = "a stopped instance that is newer than the store was adopted"
+            _take_over(d, stopped, Stopped(drained_and_off=False), Cause.OPERATOR, message)
     if d.runs_a_job and d.record.claim and not d.own_instances and d.all_powered(Power.ON):
         found = instances.one_each(d) or ()
         awaited = isinstance(d.record.phase, Booting) and not d.record.hosts

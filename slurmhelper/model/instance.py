@@ -35,7 +35,8 @@ class Instance:
     status: Status
     address: str | None = None
     message: str = ""
-    # Stopped through `Provider.stop` or `suspend`. It is a label, so it outlives a lost store.
+    # Stopped on purpose: through `Provider.stop` or `suspend`, which label it so that this outlives
+    # a lost store, or by a person on the platform.
     held: bool = False
     maintenance: Window | None = None
     # A preemption has been announced or has happened, with this action.
@@ -44,6 +45,8 @@ class Instance:
     template: str | None = None  # what `Provider.template_version` said when it was made
     # With FAILED: its creation was accepted, and then refused for this reason. It never ran.
     fault: "Fault | None" = None
+    installation: str = ""  # the label that it was created with, if it has one
+    degraded: str = ""  # With RUNNING: why it should get no new job, though it still works.
 
 
 class FaultKind(StrEnum):

@@ -139,6 +139,8 @@ class Inspection:
     rebooted: bool = False  # its slurmd has registered from a boot that came after its last job
     next_state_down: bool = False  # as `scontrol reboot nextstate=down` asks
     view: NodeView | None = None  # Unlike sinfo, this shows a node that is in no partition.
+    address: str = ""  # its NodeAddr
+    instance_id: str = ""  # its InstanceId, where Slurm has one
 
 
 @dataclass(frozen=True)

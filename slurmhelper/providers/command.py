@@ -47,6 +47,7 @@ class _Instance(BaseModel):
     id: str = Field(min_length=1)
     node: str
     cluster: str | None = None
+    installation: str | None = None
     nodeset: str = ""
     status: Annotated[Status, BeforeValidator(_status)] = Status.RUNNING
     address: str | None = None
@@ -66,6 +67,7 @@ class _Instance(BaseModel):
             preemption=self.preemption,
             ends_at=self.ends_at.timestamp() if self.ends_at else None,
             fault=Fault(self.error.kind, self.error.message) if self.error else None,
+            installation=self.installation or "",
         )
 
 
@@ -142,7 +144,8 @@ class CommandProvider(Provider[CommandSettings]):
         argv, timeout = getattr(self.options, action), self.options.timeout
         if not argv:
             raise ProviderError(FaultKind.INVALID_REQUEST, f"no {action} program is configured")
-        text = json.dumps({"action": action, "cluster": self.settings.cluster, **request})
+        asker = {"cluster": self.settings.cluster, "installation": self.settings.installation}
+        text = json.dumps({"action": action, **asker, **request})
         try:
             result = await program.run(
                 argv, timeout=timeout, stdin=f"{text}\n".encode(), limit=_MAX_OUTPUT

@@ -117,6 +117,8 @@ class Conformance:
     # Narrow this to the faults that the platform can have.
     faults: ClassVar[Sequence[FaultKind]] = tuple(FaultKind)
 
+    keeps_installation: ClassVar[bool] = True
+
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if metafunc.function.__name__.startswith("test_each_fault"):
             metafunc.parametrize("kind", self.faults)
@@ -210,6 +212,24 @@ class Conformance:
         await listed(ours, lambda now: not now)
         await _running(theirs, foreign)
         assert platform.count() == len(foreign)
+
+    async def test_an_instance_says_which_installation_made_it(self, connect: Open) -> None:
+        usual = connect()
+        first, second = (
+            type(usual)(usual.name, usual.options, usual.settings.for_installation(id))
+            for id in ("1" * 16, "2" * 16)
+        )
+        try:
+            made = await create(first, orders_for(first, 1))
+            # A fixed machine's label is in the store, which these two share.
+            for provider in (first,) if first.fixed_machines else (first, second):
+                labels = {each.installation for each in await _running(provider, made)}
+                assert labels == ({"1" * 16} if self.keeps_installation else {""})
+            await second.delete(made)  # as for `orphans --delete`
+            await listed(first, lambda now: not now)
+        finally:
+            await first.close()
+            await second.close()
 
     async def test_each_fault_has_its_kind_and_a_refusal_leaves_nothing(
         self, platform: Platform, connect: Open, kind: FaultKind

@@ -81,7 +81,8 @@ class Provider(ABC, Generic[Options]):
 
     @abstractmethod
     async def create(self, nodeset: str, orders: Sequence[Order]) -> Created:
-        """Start an instance for each node, labelled with the cluster and the nodeset.
+        """Start an instance for each node, labelled with the cluster, the nodeset and
+        `settings.installation`.
 
         Return once they have ids; they need not have booted. A token that was seen before must
         give the same instances and create nothing, also in a batch with different orders.
@@ -93,7 +94,13 @@ class Provider(ABC, Generic[Options]):
 
     @abstractmethod
     async def list(self) -> Sequence[Instance]:
-        """Every instance of this cluster that still exists, or raise. Never a part of them."""
+        """Every instance of this cluster that still exists, or raise. Never a part of them.
+
+        That includes those of other installations: give each its `installation` label back.
+        """
+
+    async def adopt(self, instances: Sequence[Instance]) -> None:
+        """These are ours, though they have no installation label. A provider may give them one."""
 
     async def stop(self, instances: Sequence[Instance]) -> None:
         """Stop them, keep their disks, and label them so that they are listed as `held`."""

@@ -9,6 +9,7 @@ from slurmhelper.config.providers import ProviderSettings
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import how_to_install
 from slurmhelper.providers.contract import Provider
+from slurmhelper.store import installation
 
 _GROUP = "slurmhelper.providers"
 
@@ -36,7 +37,11 @@ def load_settings(path: Path) -> Settings:
     return configuration.load(path, _options_type)
 
 
-def open_providers(settings: Settings) -> dict[str, Provider[Any]]:
+def open_providers(settings: Settings, id: str | None = None) -> dict[str, Provider[Any]]:
+    """They act for the installation with that id, or else for the one in `state_dir`."""
+    if id is None:
+        id = installation.read(settings.state_dir) or ""
+    settings = settings.for_installation(id)
     return {
         name: provider_class(options.type)(name, options, settings)
         for name, options in settings.providers.items()

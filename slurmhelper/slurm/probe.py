@@ -36,6 +36,8 @@ async def inspect(found: Mapping[str, Mapping[str, str]], usual_port: str) -> di
             moment(fields, "BootTime") > moment(fields, "LastBusyTime") > 0,
             fields.get("NextState", "").startswith("DOWN"),
             node_view(fields.get("State", ""), ""),
+            address=fields["NodeAddr"],
+            instance_id=fields.get("InstanceId", "").replace("(null)", ""),
         )
         for (node, fields), answered in zip(
             found.items(), itertools.chain(answers, itertools.repeat(True)), strict=False

@@ -25,7 +25,8 @@ _REASON = f"{OUR_REASON}provider test"
 _PATIENCE = 90.0  # for Slurm to take the nodes back
 _PAUSE = 0.5
 # The job gets no others, since an administrator's environment may hold the cloud's credentials.
-_JOB_VARIABLES = ("PATH", "SLURM_CONF", "SLURM_JWT", "SBATCH_", "LD_", "NSS_WRAPPER_")
+# SLURM_JWT is among those: sbatch hands it on, and on the controller it can do without.
+_JOB_VARIABLES = ("PATH", "SLURM_CONF", "SBATCH_", "LD_", "NSS_WRAPPER_")
 
 
 def is_unused(node: NodeView | None) -> bool:

@@ -34,7 +34,12 @@ def start_lab(
     config.write_text(yaml.safe_dump(content | (keys or {}), sort_keys=False))
     site = site or (lambda _: SiteFiles())
     lab = Lab.up(
-        folder, config, site=site, parts=[Part.SLURMCTLD], owner=os.getpid(), standby=standby
+        *(folder, config),
+        site=site,
+        parts=[Part.SLURMCTLD],
+        owner=os.getpid(),
+        standby=standby,
+        real_providers=True,  # They reach the tests' own platforms.
     )
     cluster = Cluster(lab, "test")
     try:

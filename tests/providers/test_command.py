@@ -52,7 +52,8 @@ async def test_arguments_reach_the_program_as_they_are_and_the_request_on_its_in
     provider = platform.provider(delete=[sys.executable, "-c", code, str(seen), *awkward])
     await provider.delete([Instance("a b;c", "work-0", "work", Status.RUNNING)])
     instances = [{"id": "a b;c", "node": "work-0", "nodeset": "work"}]
-    request = {"action": "delete", "cluster": "ours", "instances": instances}
+    asker = {"cluster": "ours", "installation": provider.settings.installation}
+    request = {"action": "delete", **asker, "instances": instances}
     assert json.loads(seen.read_text()) == [awkward, request]
 
 

@@ -9,6 +9,7 @@ import pytest
 from slurmhelper.providers.conformance import Conformance, attempt, create, listed, orders_for
 from slurmhelper.providers.contract import Call, FaultKind, ProviderError, Status, Window
 from slurmhelper.providers.ec2 import tags
+from slurmhelper.providers.ec2.readings import read_instance
 from tests.harness.cluster import CPU, dynamic
 from tests.providers.platforms.aws import KEY, SECRET, Aws, moto_server
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
@@ -130,6 +131,17 @@ async def test_a_purged_id_spares_no_other_in_a_stop_and_is_not_bad_credentials(
         await provider.stop([purged, other])
     assert raised.value.fault.kind is FaultKind.INVALID_REQUEST
     assert platform.instances()[other.id]["State"]["Name"] == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("code", "held"),
+    [("Client.UserInitiatedShutdown", True), ("Client.InstanceInitiatedShutdown", False)],
+)
+async def test_an_instance_that_a_person_has_stopped_is_held(platform, code, held):
+    provider = platform.provider()
+    (made,) = await create(provider, orders_for(provider, 1))
+    stopped = {"State": {"Name": "stopped"}, "StateReason": {"Code": code}}
+    assert read_instance(platform.instances()[made.id] | stopped, False).held is held
 
 
 async def test_a_deletion_that_is_truly_forbidden_says_so(platform):

@@ -195,6 +195,26 @@ async def test_a_spot_instance_that_goes_down_by_itself_is_preempted(platform, a
     assert (await provider.list())[0].preemption == action
 
 
+@pytest.mark.parametrize("provisioning", ["spot", "standard"])
+async def test_a_stop_in_the_console_is_held_and_no_preemption(platform, provisioning):
+    provider, vm = await one_vm(platform, provisioning=provisioning)
+    (key,) = platform.vms
+    for status in ("STOPPING", "TERMINATED"):
+        platform.went_down(key, "stop", status)
+        assert [(each.held, each.preemption) for each in await provider.list()] == [(True, None)]
+    vm["lastStartTimestamp"] = "2027-01-31T18:00:00Z"
+    platform.went_down(key, "compute.instances.preempted")
+    (listed,) = await provider.list()
+    assert (listed.held, listed.preemption) == (False, "stop" if provisioning == "spot" else None)
+
+
+async def test_a_stop_keeps_what_is_on_a_local_ssd(platform):
+    provider, vm = await one_vm(platform)
+    platform.local_ssds = dict.fromkeys(platform.vms, "a checkpoint")
+    await provider.stop(await provider.list())
+    assert (vm["status"], *platform.local_ssds.values()) == ("TERMINATED", "a checkpoint")
+
+
 async def test_our_own_stop_and_deletion_of_a_spot_instance_are_no_preemption(platform):
     provider, _ = await one_vm(platform, provisioning="spot")
     await provider.stop(await provider.list())

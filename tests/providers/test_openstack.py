@@ -9,7 +9,13 @@ import yaml
 
 from slurmhelper.errors import BadInput
 from slurmhelper.providers.contract import FaultKind, ProviderError, Status
-from slurmhelper.providers.openstack.readings import awaits_host, is_ours, read_error, read_instance
+from slurmhelper.providers.openstack.readings import (
+    awaits_host,
+    is_ours,
+    read_error,
+    read_instance,
+    stopped_by_a_person,
+)
 from slurmhelper.providers.registry import load_settings, open_providers
 from tests.harness.cluster import CPU, TPU, dynamic
 
@@ -47,6 +53,19 @@ def test_a_setting_that_cannot_work_is_named(tmp_path, options, nodeset, complai
         load(tmp_path, options, nodeset)
 
 
+@pytest.mark.parametrize(
+    ("actions", "held"),
+    [
+        ([("stop", "ann"), ("create", "us")], True),
+        ([("lock", "bob"), ("shelve", "ann")], True),
+        ([("stop", None), ("start", "ann"), ("stop", "ann")], False),
+        ([("create", "us")], False),
+    ],
+)
+def test_a_persons_stop_is_told_from_a_guests_shutdown(actions, held):
+    assert stopped_by_a_person([{"action": a, "user_id": user} for a, user in actions]) is held
+
+
 def test_its_page_has_a_valid_example_and_names_every_key(tmp_path):
     page = (Path(__file__).parents[2] / "docs/openstack.md").read_text()
     (path := tmp_path / "example.yaml").write_text(re.search(r"```yaml\n([^`]*)", page)[1])
@@ -58,7 +77,7 @@ def test_its_page_has_a_valid_example_and_names_every_key(tmp_path):
 async def test_without_the_sdk_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "keystoneauth1", None)
     monkeypatch.delitem(sys.modules, "slurmhelper.providers.openstack.session", raising=False)
-    with pytest.raises(ProviderError, match=r"slurmhelper\[openstack\]"):
+    with pytest.raises(ProviderError, match=r"\.\[openstack\]"):
         await open_providers(load(tmp_path, {}, {}))["it"].list()
 
 

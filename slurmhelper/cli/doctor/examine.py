@@ -59,7 +59,8 @@ async def examine(settings: Settings) -> list[Finding]:
         found += services.socket(settings, user)
     if health:
         found += or_ok(services.daemon(health, user), "daemon", "it runs, and has no problem")
-    providers = list(open_providers(settings).values())
+    # They only list, and whoever runs this may be unable to read the installation's id.
+    providers = list(open_providers(settings, id="").values())
     if health and health.pair and "store" in health.problems:
         providers = []  # A listing would begin an empty store where the storage is not mounted.
     if health and health.role == "standby":  # It is connected to neither.

@@ -106,7 +106,7 @@ class Ec2Provider(Provider[Ec2Settings]):
 
     def _request(self, launch: Launch) -> dict[str, Any]:
         nodes, nodeset = launch.nodes, self.settings.nodesets[launch.nodeset]
-        tagged = tags.for_launch(self.settings.cluster, launch.nodeset, launch.id, nodes)
+        tagged = tags.for_launch(self.settings, launch.nodeset, launch.id, nodes)
         instance_type, _, subnet = launch.place.partition("/")
         spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         request = {

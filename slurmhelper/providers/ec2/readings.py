@@ -92,6 +92,9 @@ def read_instance(described: Reply, warned: bool) -> Instance | None:
         return None
     reason = described.get("StateReason", {})
     preempted = warned or reason.get("Code") == "Server.SpotInstanceTermination"
+    # A shutdown from inside is Client.InstanceInitiatedShutdown.
+    stopped = described["State"]["Name"] in ("stopping", "stopped")
+    by_a_person = stopped and reason.get("Code", "").startswith("Client.UserInitiated")
     return Instance(
         described["InstanceId"],
         node,
@@ -99,9 +102,10 @@ def read_instance(described: Reply, warned: bool) -> Instance | None:
         STATES.get(described["State"]["Name"], Status.UNKNOWN),
         address=described.get("PrivateIpAddress"),
         message=reason.get("Message", ""),
-        held=tags.HELD in tagged,
+        held=tags.HELD in tagged or by_a_person,
         preemption="delete" if preempted else None,
         template=tags.template_of(tagged),
+        installation=tagged.get(tags.INSTALLATION, ""),
     )
 
 

@@ -3,9 +3,11 @@ and its launch index says which of them it is."""
 
 from collections.abc import Mapping, Sequence
 
+from slurmhelper.config.settings import Settings
 from slurmhelper.providers.batches import chunks
 
 CLUSTER = "slurmhelper:cluster"
+INSTALLATION = "slurmhelper:installation"
 NODESET = "slurmhelper:nodeset"
 LAUNCH = "slurmhelper:launch"  # the client token, which a copy of the instance does not share
 HELD = "slurmhelper:held"
@@ -23,10 +25,13 @@ def most_nodes(nodes: Sequence[str]) -> int:
     return _NODE_TAGS * _per_tag(nodes)
 
 
-def for_launch(cluster: str, nodeset: str, launch: str, nodes: Sequence[str]) -> dict[str, str]:
+def for_launch(
+    settings: Settings, nodeset: str, launch: str, nodes: Sequence[str]
+) -> dict[str, str]:
     parts = chunks(nodes, _per_tag(nodes))
     listed = {f"{_NODES}{index}": " ".join(part) for index, part in enumerate(parts)}
-    return {CLUSTER: cluster, NODESET: nodeset, LAUNCH: launch, **listed}
+    owner = {CLUSTER: settings.cluster, INSTALLATION: settings.installation}
+    return {**owner, NODESET: nodeset, LAUNCH: launch, **listed}
 
 
 def node_of(tags: Mapping[str, str], launch_index: int) -> str | None:

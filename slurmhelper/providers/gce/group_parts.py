@@ -35,6 +35,7 @@ class Description:
     nodes: str  # a hostlist
     template: str
     wait: float
+    installation: str = ""
 
 
 # By name: the description, and the group unless only other parts exist.
@@ -80,7 +81,8 @@ class GroupParts:
         zone, wait = self._options.zone_and_wait(launch.place)
         version, source = await self._project.template()
         nodes = hostlist.fold(launch.nodes)
-        about = Description(self._settings.cluster, launch.nodeset, zone, nodes, version, wait)
+        cluster, installation = self._settings.cluster, self._settings.installation
+        about = Description(cluster, launch.nodeset, zone, nodes, version, wait, installation)
         made: list[str] = []
         self._project.shared.launching.add(name)
         try:

@@ -15,10 +15,9 @@ _WORTH_WAITING = (FaultKind.NO_CAPACITY, FaultKind.QUOTA)
 
 def hosts_of(name: str, about: Description, status: Status, message: str = "") -> list[Instance]:
     key = f"{about.zone}/{name}"
-    return [
-        Instance(key, node, about.nodeset, status, message=message, template=about.template)
-        for node in hostlist.expand(about.nodes)
-    ]
+    host = Instance(key, "", about.nodeset, status, message=message)
+    host = replace(host, template=about.template, installation=about.installation)
+    return [replace(host, node=node) for node in hostlist.expand(about.nodes)]
 
 
 def read_group(

@@ -82,11 +82,14 @@ class JobGroups:
         self, name: str, about: Description, status: Status, fault: Fault | None = None
     ) -> Sequence[Instance]:
         vms = (
-            Instance(f"{about.zone}/{name}/{vm}", node, about.nodeset, status)
+            Instance(f"{about.zone}/{name}/{vm}", node, about.nodeset, status, fault=fault)
             for vm, node in self._parts.nodes(name, about).items()
         )
         message = fault.message if fault else ""
-        return [replace(vm, template=about.template, message=message, fault=fault) for vm in vms]
+        return [
+            replace(vm, template=about.template, message=message, installation=about.installation)
+            for vm in vms
+        ]
 
     async def find(self, zones: Iterable[str]) -> Found:
         found = await finish_all(map(self._parts.find, zones))
@@ -103,6 +106,8 @@ class JobGroups:
         )
         unused = {name for name, vms in zip(groups, each_group, strict=True) if not vms}
         unused -= filled | launching
+        # Another installation may be about to fill its own.
+        unused = {e for e in unused if groups[e][0].installation == self._settings.installation}
         before, self._unused_before = self._unused_before, unused
         await finish_all(self._sweep(name, *groups[name]) for name in unused & before)
         expected = [vm for vms in each_group for vm in vms]

@@ -39,8 +39,10 @@ class Launches:
         labels = self._names.labels(launch.nodeset, version)
         properties = requests.vm_properties(self._options, nodeset, nodes, labels, given)
         status = Status.QUEUED if wait else Status.STARTING
+        owner = self._settings.installation
         vms = {
-            n: Instance(f"{zone}/{n}", node, launch.nodeset, status) for n, node in nodes.items()
+            name: Instance(f"{zone}/{name}", node, launch.nodeset, status, installation=owner)
+            for name, node in nodes.items()
         }
         flex = (given | properties).get("scheduling", {}).get("provisioningModel") == "FLEX_START"
         if flex and not (launch.whole and len(vms) > 1):

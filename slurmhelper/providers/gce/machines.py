@@ -16,6 +16,7 @@ from slurmhelper.providers.gce.options import GceSettings
 from slurmhelper.providers.gce.placement import Placement
 from slurmhelper.providers.gce.project import Project
 from slurmhelper.providers.gce.queued import QueuedVms
+from slurmhelper.providers.gce.stops import Stops
 from slurmhelper.providers.gce.vm_listing import VmListing
 from slurmhelper.providers.web import HttpError, Json
 
@@ -39,6 +40,7 @@ class Machines:
         self._placement = Placement(self._project, self._names, options)
         self._launches = Launches(self._project, self._placement, options, settings)
         self._queued = QueuedVms(self._project)
+        self._stops = Stops(self._project)
         self._groups = JobGroups(self._project, options, settings)
         self._listing = VmListing(self._project, options, settings)
 
@@ -60,7 +62,7 @@ class Machines:
     async def list(self) -> Sequence[Instance]:
         groups = await self._find_groups()
         vms = await self._listing.fetch()
-        listed = await self._listing.read(vms)
+        listed = await self._stops.amend(await self._listing.read(vms), vms)
         await self._placement.sweep(vms.values())
         alone = {key: vm.get("id", "") for key, vm in vms.items() if not _in_group(key)}
         return await self._queued.amend(await self._groups.amend(groups, listed), alone)
@@ -112,7 +114,7 @@ class Machines:
             vm = await self.api.call("GET", self._project.vm(key))
             await self._hold(key, vm, True)  # First, or the stop would look like a preemption.
             if vm["status"] not in ("TERMINATED", "SUSPENDED", "STOPPING", "SUSPENDING"):
-                await self._do(key, verb, discardLocalSsd=verb == "stop")
+                await self._do(key, verb, discardLocalSsd=False)
 
         await finish_all(map(one, self._ours(instances)))
 

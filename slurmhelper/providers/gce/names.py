@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from slurmhelper.config.settings import Settings
 
 CLUSTER = "slurmhelper-cluster"
+INSTALLATION = "slurmhelper-installation"
 NODESET = "slurmhelper-nodeset"
 TEMPLATE = "slurmhelper-template"
 HELD = "slurmhelper-held"
@@ -33,6 +34,7 @@ def digest(text: str) -> str:
 class Names:
     def __init__(self, settings: Settings) -> None:
         self.cluster_label = settings.cluster.lower()
+        self.installation = settings.installation
         self._mark = digest(settings.cluster)[:4]
         self.label_filter = f'labels.{CLUSTER} = "{self.cluster_label}"'
         self.name_filter = f"name eq .*-[nx]{self._mark}[0-9a-f]+"  # for what has no labels
@@ -49,7 +51,8 @@ class Names:
         return match is not None and match[3] == self._mark
 
     def labels(self, nodeset: str, template: str) -> dict[str, str]:
-        return {CLUSTER: self.cluster_label, NODESET: nodeset.lower(), TEMPLATE: template}
+        owner = {CLUSTER: self.cluster_label, INSTALLATION: self.installation}
+        return owner | {NODESET: nodeset.lower(), TEMPLATE: template}
 
     def owns(self, name: str, labels: Mapping[str, str]) -> bool:
         return labels.get(CLUSTER) == self.cluster_label and self.is_ours(name)

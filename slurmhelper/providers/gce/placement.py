@@ -12,7 +12,7 @@ from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.cloud.creation import Launched
 from slurmhelper.providers.cloud.ledger import Launch
 from slurmhelper.providers.contract import FaultKind, ProviderError
-from slurmhelper.providers.gce.names import Names, last_part
+from slurmhelper.providers.gce.names import INSTALLATION, Names, last_part
 from slurmhelper.providers.gce.options import GceSettings
 from slurmhelper.providers.gce.project import Project
 from slurmhelper.providers.web import HttpError, Json
@@ -44,7 +44,7 @@ class Placement:
         path = f"{self._project.region_of(zone)}/resourcePolicies/{name}"
         self._launching.add(name)
         try:
-            await self._project.ensure(path, _POLICY)
+            await self._project.ensure(path, _POLICY | {"description": self._names.installation})
             try:
                 launched = await create(name)
             except ProviderError as error:
@@ -60,7 +60,10 @@ class Placement:
 
     async def sweep(self, vms: Iterable[Json]) -> None:
         """With every VM of the cluster. It never fails the listing."""
-        used = self._ours(link for vm in vms for link in vm.get("resourcePolicies", ()))
+        own = (
+            vm for vm in vms if vm["labels"].get(INSTALLATION, "") in ("", self._names.installation)
+        )
+        used = self._ours(link for vm in own for link in vm.get("resourcePolicies", ()))
         try:
             listed = self._ours(await self._list())
             unused = self._seen_before - used
@@ -87,11 +90,18 @@ class Placement:
             await self._project.remove(path)
 
     async def _list(self) -> Iterable[str]:
-        query = {"filter": self._names.name_filter, "fields": "nextPageToken,items(selfLink)"}
+        """Not those of another installation, whose VMs may be on their way."""
+        fields = "nextPageToken,items(selfLink,description)"
+        query = {"filter": self._names.name_filter, "fields": fields}
         regions = await finish_all(
             self._project.items(f"{each}/resourcePolicies", **query) for each in self._regions
         )
-        return [policy["selfLink"] for policies in regions for policy in policies]
+        return [
+            policy["selfLink"]
+            for policies in regions
+            for policy in policies
+            if policy.get("description", "") == self._names.installation
+        ]
 
     def _ours(self, links: Iterable[str]) -> set[str]:
         return {

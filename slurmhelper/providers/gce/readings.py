@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from slurmhelper.providers.contract import Instance, Status, Window
-from slurmhelper.providers.gce.names import GROUP, HELD, NODES, TEMPLATE, last_part
+from slurmhelper.providers.gce.names import GROUP, HELD, INSTALLATION, NODES, TEMPLATE, last_part
 from slurmhelper.providers.web import Json
 
 _VM_STATUS = {
@@ -76,6 +76,7 @@ def read_vm(vm: Json, node: str, nodeset: str, *, cpu: bool, deleted: bool) -> I
         preemption=preemption,
         ends_at=min(filter(None, ends), default=None),
         template=vm.get("labels", {}).get(TEMPLATE),
+        installation=vm.get("labels", {}).get(INSTALLATION, ""),
     )
 
 
@@ -109,6 +110,7 @@ def read_slice(tpu: Json, zone: str, nodeset: str, run_duration: float | None) -
             preemption="delete" if state == "PREEMPTED" else None,
             ends_at=created + run_duration if created and run_duration else None,
             template=tpu.get("labels", {}).get(TEMPLATE),
+            installation=tpu.get("labels", {}).get(INSTALLATION, ""),
         )
         for node, address in zip(nodes, addresses, strict=True)
     ]

@@ -43,6 +43,7 @@ class Machine:
     maintenance: tuple[float, float] | None = None
     preemption: Literal["stop", "delete"] | None = None
     preempted_at: float = 0
+    installation: str = ""
 
     @property
     def process(self) -> Kept:
@@ -75,6 +76,7 @@ class Machine:
             preemption=self.preemption,
             ends_at=self.ends_at,
             fault=NO_CAPACITY if status == Status.FAILED and self.boots_at is None else None,
+            installation=self.installation,
         )
 
 

@@ -17,7 +17,7 @@ from slurmhelper.providers.local import faults, kept
 from slurmhelper.providers.local.faults import FaultName, Incident
 from slurmhelper.providers.local.machine import NO_CAPACITY, Machine, load, load_all
 
-_SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
+_NOT_INHERITED = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_", "SLURM_JWT")
 _NEVER = 4e9
 _CONSOLE = "console.log"
 
@@ -59,6 +59,7 @@ class Platform:
                 order.slice,
                 live_migration=options.kind == "cpu",
                 ends_at=now + options.max_run_duration if options.max_run_duration else None,
+                installation=self._settings.installation,
             )
             if machine.boots_at is None and not machine.halted:
                 queued = faults.stands(self._root, FaultName.QUEUE, node)
@@ -174,7 +175,7 @@ class Platform:
         argv = [str(slurmd), "-D", "-b", "-N", machine.node]
         if (stepd := slurmd.with_name("slurmstepd")).exists():
             argv += ["-d", str(stepd)]
-        env = {k: v for k, v in os.environ.items() if not k.startswith(_SYSTEMD_VARIABLES)}
+        env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         if self._settings.slurm.conf:
             env["SLURM_CONF"] = str(self._settings.slurm.conf)
         own_conf = find_slurm_conf(self._settings).with_name(LOCAL_NPU_FILE)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from slurmhelper.config.settings import Settings
 from slurmhelper.providers.batches import by_job, finish_all
 from slurmhelper.providers.contract import (
     Created,
@@ -34,12 +35,12 @@ _GATEWAY_GAVE_UP = (502, 504)
 
 class Creator:
     def __init__(
-        self, api: Api, servers: Servers, options: OpenStackSettings, cluster: str
+        self, api: Api, servers: Servers, options: OpenStackSettings, settings: Settings
     ) -> None:
         self._api = api
         self._servers = servers
         self._options = options
-        self._cluster = cluster
+        self._settings = settings
         # By token: until when Nova may still be at work on a request that it did not answer.
         self._unanswered: dict[str, float] = {}
 
@@ -50,7 +51,7 @@ class Creator:
         for server in await self._servers.of_orders([order.token for order in orders]):
             earlier.setdefault(server["metadata"].get(labels.ORDER), []).append(server)
         try:
-            blueprint = await requests.blueprint(self._api, self._options, self._cluster, nodeset)
+            blueprint = await requests.blueprint(self._api, self._options, self._settings, nodeset)
         except ProviderError as error:
             raise error.unsure() if earlier else error from None
         instances: list[Instance] = []

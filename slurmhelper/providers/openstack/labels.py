@@ -1,6 +1,7 @@
 """What marks a server as ours. Nova filters by tags, but only metadata reaches the guest."""
 
 CLUSTER = "slurmhelper_cluster"
+INSTALLATION = "slurmhelper_installation"
 NODESET = "slurmhelper_nodeset"
 NODE = "slurmhelper_node"
 ORDER = "slurmhelper_order"

@@ -1,6 +1,7 @@
 """The provider contract over Nova."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from slurmhelper.config.settings import Settings
 from slurmhelper.providers.batches import finish_all
@@ -36,7 +37,7 @@ class OpenStackProvider(Provider[OpenStackSettings]):
         super().__init__(name, options, settings)
         self._api = Api(options)
         self._servers = Servers(self._api, settings.cluster)
-        self._creator = Creator(self._api, self._servers, options, settings.cluster)
+        self._creator = Creator(self._api, self._servers, options, settings)
 
     async def create(self, nodeset: str, orders: Sequence[Order]) -> Created:
         if objection := self.options.objection(nodeset, self.settings.nodesets[nodeset]):
@@ -45,10 +46,22 @@ class OpenStackProvider(Provider[OpenStackSettings]):
 
     async def list(self) -> Sequence[Instance]:
         durations = {name: each.max_run_duration for name, each in self.settings.nodesets.items()}
-        return [
+        listed = (
             readings.read_instance(each, durations.get(each["metadata"][labels.NODESET]))
             for each in await self._servers.all()
-        ]
+        )
+        return await finish_all(map(self._held_if_a_person_stopped_it, listed))
+
+    async def _held_if_a_person_stopped_it(self, instance: Instance) -> Instance:
+        if instance.held or instance.status not in (Status.STOPPING, Status.STOPPED):
+            return instance
+        try:
+            reply = await self._api.call("GET", f"{path_of(instance.id)}/os-instance-actions")
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return instance
+        return replace(instance, held=readings.stopped_by_a_person(reply["instanceActions"]))
 
     async def delete(self, instances: Sequence[Instance]) -> None:
         await finish_all(self._servers.delete(each.id) for each in instances)

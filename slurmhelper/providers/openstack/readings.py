@@ -32,6 +32,7 @@ _TASKS = {
     "unshelving": Status.STARTING,
 }
 _POWER_RUNNING = 1
+_WAYS_TO_STOP, _WAYS_TO_START = ("stop", "suspend", "shelve"), ("start", "resume", "unshelve")
 # Nova has no error codes. These are the texts of its exceptions, and of Cinder's that it passes on.
 _QUOTA = re.compile(r"quota|LimitExceeded|Maximum number of \w+ .*exceeded", re.IGNORECASE)
 _NO_ROOM = re.compile(r"No valid host|Exceeded maximum number of retries|No fixed IP addresses")
@@ -94,7 +95,16 @@ def read_instance(server: Server, run_duration: float | None = None) -> Instance
         ends_at=ends_at,
         template=metadata.get(labels.IMAGE),
         fault=fault,
+        installation=metadata.get(labels.INSTALLATION, ""),
     )
+
+
+def stopped_by_a_person(actions: list[Server]) -> bool:
+    """Nova lists a server's newest action first. When it finds that a guest has shut down, it
+    records a stop with no user."""
+    changes = (each for each in actions if each["action"] in (*_WAYS_TO_STOP, *_WAYS_TO_START))
+    last = next(changes, None)
+    return bool(last and last["action"] in _WAYS_TO_STOP and last.get("user_id"))
 
 
 def _address(server: Server) -> str | None:

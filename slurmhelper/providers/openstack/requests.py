@@ -5,6 +5,7 @@ import base64
 import re
 from pathlib import Path
 
+from slurmhelper.config.settings import Settings
 from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.contract import FaultKind, Order, ProviderError
 from slurmhelper.providers.openstack import labels
@@ -36,7 +37,9 @@ class Blueprint:
         return {"server": {key: value for key, value in server.items() if value}} | self._hints
 
 
-async def blueprint(api: Api, options: OpenStackSettings, cluster: str, nodeset: str) -> Blueprint:
+async def blueprint(
+    api: Api, options: OpenStackSettings, settings: Settings, nodeset: str
+) -> Blueprint:
     user_data = await asyncio.to_thread(_user_data, options.user_data_file)
     flavor, image, *networks = await finish_all(
         [
@@ -66,7 +69,8 @@ async def blueprint(api: Api, options: OpenStackSettings, cluster: str, nodeset:
         shared["block_device_mapping_v2"] = [volume | typed]
     else:
         shared["imageRef"] = image
-    metadata = {labels.CLUSTER: cluster, labels.NODESET: nodeset, labels.IMAGE: image}
+    owner = {labels.CLUSTER: settings.cluster, labels.INSTALLATION: settings.installation}
+    metadata = owner | {labels.NODESET: nodeset, labels.IMAGE: image}
     hints = {"os:scheduler_hints": {"group": options.server_group}} if options.server_group else {}
     return Blueprint(shared, metadata, hints)
 

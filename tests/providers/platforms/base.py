@@ -38,8 +38,9 @@ class Configured(Platform):
         path.write_text(yaml.safe_dump(content))
         return path
 
-    def provider(self, cluster="ours", nodeset=None, **options):
-        made = open_providers(load_settings(self.config(cluster, nodeset, **options)))["it"]
+    def provider(self, cluster="ours", nodeset=None, installation="0123456789abcdef", **options):
+        settings = load_settings(self.config(cluster, nodeset, **options))
+        made = open_providers(settings, installation)["it"]
         self._opened.append(made)
         return made
 

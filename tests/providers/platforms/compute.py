@@ -65,6 +65,7 @@ class Compute(Google):
 
     def __init__(self, folder):
         super().__init__(folder)
+        self.local_ssds = {}  # by VM: what is on them
         self.vms = {}  # by ZONE/NAME
         self.shortage = "ZONE_RESOURCE_POOL_EXHAUSTED"
         self.deletes_slowly = False
@@ -121,6 +122,11 @@ class Compute(Google):
                 self.hosts.halt(key)
                 if status == "RUNNING":
                     self.hosts.boot(key, self.node_learnt(key))
+
+    def went_down(self, key, operation_type, status="TERMINATED"):
+        """As after `stop` in the console, or a system event such as a preemption."""
+        self._operation(operationType=operation_type, targetId=self.vms[key]["id"])
+        self.set_status(key, status)
 
     def end_run(self, key):
         """Its run duration is over."""
@@ -354,7 +360,9 @@ class Compute(Google):
         self.set_status(f"{zone}/{name}", after)
         return self._operation()
 
-    def instances_stop(self, zone, name, **_):
+    def instances_stop(self, zone, name, query, body):
+        if query["discardLocalSsd"] == "true":
+            self.local_ssds.pop(f"{zone}/{name}", None)
         return self._change(zone, name, "RUNNING", "TERMINATED")
 
     def instances_suspend(self, zone, name, **_):

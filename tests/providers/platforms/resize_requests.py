@@ -113,6 +113,6 @@ class FlexStart(InstanceGroups):
             self.resizes = {k: v for k, v in self.resizes.items() if not k.startswith(f"{key}/")}
         return super().zoneOperations_get(zone, name)
 
-    def instances_stop(self, zone, name, **_):
+    def instances_stop(self, zone, name, **request):
         require(all(name not in each for each in self.members.values()), "it cannot be stopped")
-        return super().instances_stop(zone, name)
+        return super().instances_stop(zone, name, **request)

@@ -24,6 +24,8 @@ def create(machines, request, mood):
             continue
         for key in wanted.keys() - machines.keys():
             about = {"cluster": request["cluster"], "nodeset": request["nodeset"]}
+            if not mood.get("forgets_installation"):
+                about["installation"] = request["installation"]
             machines[key] = {"id": key, "node": wanted[key], "address": "127.0.0.1", **about}
             switch(machines[key], "running", mood)
     tokens = tuple(order["token"][:8] for order in request["orders"])
