@@ -43,6 +43,16 @@ class Capabilities:
         return self.release >= (23, 2)
 
     @property
+    def counts_exemptions_by_item(self) -> bool:
+        """A `:count` in SuspendExcNodes is for one item, not for all that stands before it."""
+        return self.release >= (23, 2)
+
+    @property
+    def exempts_nodesets(self) -> bool:
+        """SuspendExcNodes can name a NodeSet, and busy nodes count towards a `:count`."""
+        return self.release >= (24, 5)
+
+    @property
     def clients_fetch_includes(self) -> bool:
         """A configless command on a host without slurmd gets the included files too."""
         return self.release >= (23, 2)
