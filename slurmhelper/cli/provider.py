@@ -58,6 +58,7 @@ def prove(
             other = ", or another option with --provider" if names[1:] else ""
             raise BadInput(f"{type} powers real machines: name one that is off with --node{other}")
     # asyncio turns SIGINT into a cancellation, which lets the instance be deleted.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     failures = []

@@ -67,10 +67,13 @@ def test_an_instance_that_cannot_be_deleted_is_named_and_the_next_test_deletes_i
     assert site.count() == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_deletes_the_instance(site, number):
+@pytest.mark.parametrize(
+    ("number", "shell"),
+    [(signal.SIGINT, ()), (signal.SIGTERM, ("sh", "-c", 'trap "" INT; exec "$@"', "as with &"))],
+)
+def test_an_interruption_deletes_the_instance(site, number, shell):
     stalling = ["sh", "-c", '"$@"; sleep 600', "sh", *site.options()["create"]]
-    with subprocess.Popen(command(site.config(create=stalling), "work")) as process:
+    with subprocess.Popen([*shell, *command(site.config(create=stalling), "work")]) as process:
         until(site.count, "an instance")
         process.send_signal(number)
     assert process.returncode != 0
