@@ -90,7 +90,7 @@ def announce(state: ClusterState, news: Announce, now: Now) -> None:
 
 
 def events_delivered(state: ClusterState, delivered: EventsDelivered, now: Now) -> None:
-    state.remember(delivered=max(delivered.through, state.facts.delivered))
+    state.remember(delivered=delivered.through)
 
 
 def events_expired(state: ClusterState, expired: EventsExpired, now: Now) -> None:

@@ -26,7 +26,7 @@ RULES = {"idle_timeout": 3, "boot_timeout": 20, "max_boot_failures": 1000}
 LAB = {
     "boot_time": 1,
     "site": slurm_conf,
-    "keys": {"mqtt": {"url": "mqtt://127.0.0.1", "replay": 200}, "slurm": {"poll_interval": 1}},
+    "keys": {"slurm": {"poll_interval": 1}},
     "cpu": static(CPU) | dynamic(CPU, 6, **RULES),
     "npu": dynamic(NPU, 2, **RULES),
     "tpu": dynamic(TPU, 6, **RULES),

@@ -20,7 +20,7 @@ from slurmhelper.providers.contract import Provider, ProviderError
 from slurmhelper.slurm.finding import Finding
 
 _PATIENCE = 60.0
-_BROKER_FIX = "check that the broker runs, and the url, files and user name in the mqtt section"
+_BROKER_FIX = "check that the broker runs, its ACL, and the keys of the mqtt section"
 _FIXES = {
     "slurm": "check `scontrol ping` as SlurmUser, and that Slurm's commands are on the unit's PATH",
     "steering": "check `squeue` as SlurmUser, slurm.timeout, and that Licenses has npugate",
