@@ -26,6 +26,7 @@ class ObservedState:
         self.last_busy: Mapping[str, float] | None = None  # only from a reading until its round
         self.suspend_times: Mapping[str, float] = {}  # by partition
         self.check_reports: Mapping[str, str] = {}  # by node
+        self.needed: set[str] = set()  # stopped groups that jobs wait for
         self.templates: dict[str, str | None] = {}  # by provider: the version in force
         self.listings: dict[str, Listing] = {}
         self.listed_at: dict[str, float] = {}  # by provider: when its last good listing began

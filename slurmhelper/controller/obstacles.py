@@ -124,6 +124,8 @@ def _obstacle(state: ClusterState, record: Record, embargo: Wait | None, now: No
     if record.state in (State.SUSPENDING, State.SUSPENDED):
         by_hand = record.cause is Cause.OPERATOR
         then = f"{_ADMIN} resumes them" if by_hand else "It goes on when they have started again"
+        if embargo and not by_hand:
+            return embargo
         what = f"Nodes of {name} are stopped"
         return Wait(WaitCause.STOPPED, what, then, nodeset=name, detail=record.message)
     if embargo or isinstance(phase, Unprovisioned):

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from slurmhelper.controller.inputs import Listing, SlurmReading, TemplateRead
+from slurmhelper.controller.restarts import needed_groups
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.lifecycle.health import AWAIT_SLURMD
 from slurmhelper.model.instance import Fault, FaultKind
 from slurmhelper.model.nodes import NodeView, Power
-from slurmhelper.model.phases import Serving
+from slurmhelper.model.phases import Rebooting, Serving
 from slurmhelper.model.record import Condition
 from slurmhelper.model.timestamps import Now
 
@@ -30,6 +31,10 @@ def see_slurm(state: ClusterState, reading: SlurmReading, now: Now) -> None:
         observed.suspend_times = reading.suspend_times
     if reading.never_suspended is not None:
         state.queue.add(groups.make_static(reading.never_suspended, now.steady))
+    if reading.waiting is not None:
+        needed = needed_groups(state, reading.waiting, now) if reading.waiting.jobs else set()
+        state.queue.add(sorted(needed - observed.needed))
+        observed.needed = needed
     if reading.inspections is not None:
         state.wake_nodes(observed.see_inspections(reading.inspections))
 
@@ -82,7 +87,9 @@ def nodes_to_inspect(state: ClusterState) -> list[str]:
     for node, why in state.unavailable.items():
         record = state.groups.of(node)
         hidden = why.condition is Condition.UNKNOWN_TO_SLURM and record and record.claim
-        if hidden or why.condition is Condition.REBOOTING:
+        # Slurm forgets the address of a node that it powers down.
+        unaddressed = record and isinstance(record.phase, Rebooting) and record.phase.powered_down
+        if hidden or (why.condition is Condition.REBOOTING and not unaddressed):
             nodes.append(node)
     return nodes
 

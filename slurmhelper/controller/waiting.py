@@ -71,7 +71,7 @@ def fitting(
     return [
         each
         for name, each in supplies.items()
-        if name in samples and _fits(request, each.nodeset, samples[name])
+        if name in samples and fits(request, each.nodeset, samples[name])
     ]
 
 
@@ -96,7 +96,7 @@ def foremost(waits: Sequence[Wait | None]) -> Wait | None:
     return min(found, key=lambda each: (each.cause.rank, each.next_at or 1e18), default=None)
 
 
-def _fits(request: Job, nodeset: Nodeset, node: NodeFacts) -> bool:
+def fits(request: Job, nodeset: Nodeset, node: NodeFacts) -> bool:
     if (
         node.partitions.isdisjoint(request.partitions.split(","))
         or share_of_node(request, nodeset) > 1

@@ -83,6 +83,7 @@ class Service:
         self._ahead = BootAhead(runtime, slurm)
         self._account_stops = AccountStops(runtime.writer, slurm)
         self._waits = Waits(runtime.writer, slurm)
+        runtime.loop.reader.waiting_jobs = self._waits.waiting_jobs
         self._comments = JobComments(self._waits, slurm, self._steering.turning)
         self._warm = WarmNodes(state)
         self._reloader = Reloader(path, runtime, slurm.capabilities)

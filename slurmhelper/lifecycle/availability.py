@@ -6,7 +6,7 @@ from slurmhelper.lifecycle import holds
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.lifecycle.events import GroupEvent
 from slurmhelper.model.nodes import Power
-from slurmhelper.model.phases import Removed, Serving, Unprovisioned
+from slurmhelper.model.phases import Rebooting, Removed, Serving, Unprovisioned
 from slurmhelper.model.record import Condition, Record, Unavailable
 from slurmhelper.model.states import Cause
 
@@ -60,7 +60,7 @@ def _why_unavailable(d: Draft, name: str) -> Unavailable | None:
         return None
     if node is None:
         return Unavailable(Condition.UNKNOWN_TO_SLURM, _NOT_CLOUD if d.seen.not_cloud else _UNKNOWN)
-    if node.rebooting:
+    if node.rebooting or (isinstance(phase, Rebooting) and phase.powered_down):
         return Unavailable(Condition.REBOOTING, node.reason)
     # In any other phase, the public state already says that it takes no job.
     in_service = isinstance(phase, Unprovisioned | Serving)

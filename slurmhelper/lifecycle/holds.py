@@ -11,6 +11,7 @@ from dataclasses import replace
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.nodes import OUR_REASON, NodeView, Power
+from slurmhelper.model.phases import Rebooting
 from slurmhelper.model.record import Hold
 from slurmhelper.model.states import State
 
@@ -76,6 +77,8 @@ def _kept_out_by_us(d: Draft) -> bool:
     """Whether we may have drained the group while it was powered down."""
     if d.record.state in (State.UNPROVISIONED, State.CREATING):
         return bool(d.seen.embargo)
+    if isinstance(d.record.phase, Rebooting):
+        return d.record.phase.powered_down
     return d.record.state is not State.ACTIVE
 
 

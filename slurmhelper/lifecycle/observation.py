@@ -39,6 +39,7 @@ class Observation:
     queued: bool = False  # behind another group's trial of an open breaker
     idle: IdleVerdict | None = None  # only where the daemon times idle nodes, and not Slurm
     check_reports: Mapping[str, str] = field(default_factory=dict)  # by node: why its check failed
+    needed: bool = False  # it has stopped by itself, and a job waits for it
     may_replace: bool = False  # `max_unavailable` has room for it
     fixed_machines: bool = False  # another instance would be the same machine
     fingerprint: str | None = None  # of what an instance is made from now, at that provider

@@ -75,6 +75,19 @@ def lift_our_down(d: Draft) -> None:
             resume(d, name)
 
 
+def take_back(d: Draft, message: str) -> bool:
+    """Prepare nodes that have registered unasked for service. True once ACTIVE can resume them."""
+    # Without ReturnToService=2, Slurm takes this boot for an unexpected one and sets DOWN.
+    lift_our_down(d)
+    for name, node in d.nodes.items():
+        if node.held_by_slurm and not holds.hold_on(d, name):
+            # Made ours, so that ACTIVE decides what follows.
+            d.send(NodeState.DOWN, name, reason_for(message))
+            # Slurm's boot times can be a second late, and one after the resume is another reboot.
+            d.set(quiet_until=max(d.record.quiet_until, d.seen.now + 1))
+    return not d.decision.updates and d.reached(d.record.quiet_until)
+
+
 def force_power_down(d: Draft, message: str) -> bool:
     """Requeue the jobs now, and power the nodes down."""
     up = [

@@ -4,10 +4,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from slurmhelper.config.values import format_duration
-from slurmhelper.lifecycle import deleting, health, holds, instances, slurm_nodes
+from slurmhelper.lifecycle import deleting, health, instances, slurm_nodes
 from slurmhelper.lifecycle.decision import Draft
-from slurmhelper.model.effects import NodeState
-from slurmhelper.model.instance import Call, Status
+from slurmhelper.model.instance import Call, FaultKind, Status
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import (
     Deleting,
@@ -82,12 +81,16 @@ def stopped(d: Draft, phase: Stopped) -> None:
         return
     unplanned, idle = record.cause is not Cause.OPERATOR, seen.rules.usual_idle_timeout
     asked = record.request != _unless(d, Action.RESUME)
+    needed = unplanned and seen.needed and not seen.embargo
     if d.having(Status.STARTING, Status.RUNNING) and (d.powered(Power.ON) or not asked):
         _start(d, accepted=True)  # Someone started it through the platform.
     elif d.powered(Power.ON):
         _await_listing(d, phase, seen.unchanged_since)
+    elif needed and phase.replaceable and not asked:
+        d.move(Deleting(), Cause.JOB, f"a job waits for it, so it is replaced: {record.message}")
     elif asked or (
-        unplanned and d.group.static and not seen.embargo and d.reached(phase.not_before)
+        (needed or (unplanned and d.group.static and not seen.embargo))
+        and d.reached(phase.not_before)
     ):
         # Started sooner, it could not be ACTIVE yet, and might idle out while it waited.
         if d.reached(record.quiet_until):
@@ -117,22 +120,26 @@ def starting(d: Draft, phase: Starting) -> None:
         if d.record.cause is not Cause.OPERATOR:
             d.move(Deleting(failed=True), cause, f"cannot resume it: {why}")
         elif _all_stopped(d):
-            _stay_stopped(d, cause, why, now)
+            _stay_stopped(d, cause, why, Stopped(not_before=now))
         else:  # Its disks may matter to someone, so it is only stopped again.
             if d.having(Status.STARTING, Status.RUNNING):
                 d.call(Call.STOP, instances.recorded(d))
             d.wait("stopping an instance that did not register", provider=True)
     elif fault and not fault.passing:
-        _stay_stopped(d, Cause(fault.kind), fault.message, now + rules.cooldown)
+        # A static node keeps its disks if a new instance would meet the same refusal.
+        replaceable = not d.group.static or fault.kind is FaultKind.INVALID_REQUEST
+        replaceable |= bool(d.group.fallbacks)
+        waiting = Stopped(not_before=now + rules.cooldown, replaceable=replaceable)
+        _stay_stopped(d, Cause(fault.kind), fault.message, waiting)
     else:
         if not phase.accepted:
             d.call(Call.START, instances.recorded(d))
         d.wait("waiting for slurmd to register", slurm=True, provider=d.seen.instances is None)
 
 
-def _stay_stopped(d: Draft, cause: Cause, why: str, not_before: float) -> None:
+def _stay_stopped(d: Draft, cause: Cause, why: str, phase: Stopped) -> None:
     message, request = f"cannot resume it: {why}", _unless(d, Action.RESUME)
-    d.proceed(Stopped(not_before=not_before), message=message, request=request, retry=None)
+    d.proceed(phase, message=message, request=request, retry=None)
     d.note("resume_failed", cause, message)
     d.wake(d.seen.now)
 
@@ -204,15 +211,7 @@ def _registered(d: Draft, phase: Starting | UnderRepair, since: float) -> bool:
     if d.seen.instances is None or d.having(Status.STOPPED, Status.STOPPING, Status.REPAIRING):
         _await_listing(d, phase, since)
         return True
-    # Without ReturnToService=2, Slurm takes this boot for an unexpected one and sets DOWN.
-    slurm_nodes.lift_our_down(d)
-    for name, node in d.nodes.items():
-        if node.held_by_slurm and not holds.hold_on(d, name):
-            # Made ours, so that ACTIVE decides what follows.
-            d.send(NodeState.DOWN, name, slurm_nodes.reason_for(d.record.message))
-            # Slurm's boot times can be a second late, and one after the resume is another reboot.
-            d.set(quiet_until=max(d.record.quiet_until, d.seen.now + 1))
-    if not d.decision.updates and d.reached(d.record.quiet_until):
+    if slurm_nodes.take_back(d, d.record.message):
         request = _unless(d, Action.RESUME, Action.REPAIR)
         d.move(Serving(), Cause.REGISTERED, "slurmd has registered", request=request)
     return True

@@ -69,6 +69,8 @@ class Rebooting:
 
     began: float
     next_state_down: bool = False
+    power_down_asked: bool = False  # by someone, so a power-down is not Slurm's idle timer
+    powered_down: bool = False  # by that timer, and only a registration undoes that
     state: ClassVar[State] = State.ACTIVE
     kind: Literal["rebooting"] = "rebooting"
 
@@ -111,6 +113,7 @@ class Stopping:
 class Stopped:
     drained_and_off: bool = True  # Slurm has shown it so, and only a registration undoes that
     not_before: float = 0  # a start that failed is not tried again sooner
+    replaceable: bool = False  # a start has failed, where a new instance may work
     state: ClassVar[State] = State.SUSPENDED
     kind: Literal["stopped"] = "stopped"
 

@@ -1,13 +1,14 @@
 """Reading Slurm, and no more of it than a turn needs."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
 import structlog
 
-from slurmhelper.controller.inputs import SlurmReading
+from slurmhelper.controller.inputs import SlurmReading, WaitingJobs
 from slurmhelper.controller.readings import nodes_to_inspect, nodes_to_time, nodes_with_checks
+from slurmhelper.controller.restarts import stopped_by_platform
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import Inspection, NodeView, Power
 from slurmhelper.runtime.clock import monotonic, time_of_programs
@@ -28,6 +29,7 @@ class SlurmReader:
     def __init__(self, state: ClusterState, slurm: Slurm) -> None:
         self.problem: str | None = None
         self.forgotten_jobs: ForgottenJobs | None = None  # only with a backup controller
+        self.waiting_jobs: Callable[[], Awaitable[WaitingJobs]] | None = None
         self._state = state
         self._slurm = slurm
         self._jobs_due = self._inspection_due = self._timers_due = 0.0
@@ -61,10 +63,11 @@ class SlurmReader:
         if hinted or doubtful or monotonic() >= self._jobs_due or self._differ(nodes):
             self._jobs_due, began = 0, time_of_programs()
             allocations = await slurm.allocations() if self._may_have_jobs(nodes) else []
+            waiting = await self._waiting()
             # squeue fetches the whole queue, so a deep one is polled less often.
             cost = time_of_programs() - began
             interval = max(interval, min(interval * cost / _CHEAP, _LONGEST_POLL))
-            reading = replace(reading, allocations=allocations)
+            reading = replace(reading, allocations=allocations, waiting=waiting)
             if state.pools:
                 idle = nodes_to_time(state, nodes)
                 reading = replace(reading, last_busy=await slurm.last_busy(idle) if idle else {})
@@ -81,6 +84,14 @@ class SlurmReader:
             self._timers_for, self._timers_due = state.settings, monotonic() + _TIMERS_LAST
         self._jobs_due = self._jobs_due or monotonic() + interval
         return reading
+
+    async def _waiting(self) -> WaitingJobs:
+        if self.waiting_jobs and any(stopped_by_platform(self._state)):
+            try:
+                return await self.waiting_jobs()
+            except SlurmError as error:  # A deep queue must not hold up the other nodes.
+                log.warning("cannot tell whether jobs wait for stopped nodes", error=str(error))
+        return WaitingJobs()
 
     async def _inspections(self, doubtful: list[str]) -> Mapping[str, Inspection] | None:
         """A host that drops packets takes seconds to give up on, and no turn waits for that."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from slurmhelper import hostlist
 from slurmhelper.controller import obstacles
 from slurmhelper.controller.changes import Changes
+from slurmhelper.controller.inputs import WaitingJobs
 from slurmhelper.controller.waiting import (
     Supply,
     account_wait,
@@ -54,6 +55,10 @@ class Waits:
         first = {name: each.node_names(name)[0] for name, each in nodesets if each.size}
         facts = await self._slurm.node_facts(list(first.values())) if first else {}
         return {name: facts[node] for name, node in first.items() if node in facts}
+
+    async def waiting_jobs(self) -> WaitingJobs:
+        jobs = await self.queue.pending()
+        return WaitingJobs(jobs, await self.samples() if jobs else {})
 
     async def of(self, job: QueuedJob) -> Wait:
         now = self.clock.now()

@@ -28,6 +28,9 @@ class WaitingReader:
     async def unfinished(self) -> list[QueuedJob]:
         return await self._read(f"--states={_UNFINISHED}")
 
+    async def pending(self) -> list[QueuedJob]:
+        return await self._read("--states=PENDING")
+
     async def named(self, job: str) -> list[QueuedJob]:
         """slurmctld sends only this job, however deep the queue is."""
         try:

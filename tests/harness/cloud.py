@@ -62,6 +62,13 @@ class Cloud:
         with self._state() as state:
             self._halt(state["machines"], ids, status)
 
+    def cut_power(self, ids):
+        """They are listed as stopped, and not by us."""
+        with self._state() as state:
+            self._halt(state["machines"], ids, "stopped")
+            for id in ids:
+                state["machines"][id]["held"] = False
+
     def answer(self, asked):
         with self._state() as state:
             machines, action = state["machines"], asked["action"]
@@ -82,7 +89,7 @@ class Cloud:
             shown = [machines[id] for id in (machines if action == "list" else made)]
         stopped = ("stopping", "stopped")
         return {
-            "instances": [m | {"cluster": "test", "held": m["status"] in stopped} for m in shown]
+            "instances": [{"cluster": "test", "held": m["status"] in stopped} | m for m in shown]
         }
 
     def _advance(self, machines, machine):

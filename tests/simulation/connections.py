@@ -3,14 +3,17 @@ time, and can fail before or after it has acted."""
 
 import asyncio
 
+from slurmhelper.controller.inputs import WaitingJobs
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.model.jobs import Allocation, JobState
-from slurmhelper.model.nodes import Inspection
+from slurmhelper.model.jobs import Allocation, Job, JobState
+from slurmhelper.model.nodes import Inspection, NodeFacts
+from slurmhelper.model.waiting import QueuedJob
 from slurmhelper.providers.contract import Call, Fault, FaultKind, Provider, ProviderError
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.store.files import StoreError
 from tests.simulation.audit import CONSOLE
 from tests.simulation.cloud_model import LONGEST_CALL
+from tests.simulation.slurm_model import JOBS_ON_A_NODE
 
 
 class SlurmConnection:
@@ -53,6 +56,23 @@ class SlurmConnection:
             return [Allocation(j.id, j.state == "RUNNING", j.nodes, j.restarts) for j in placed]
 
         return await self._call("allocations", read)
+
+    async def waiting_jobs(self):
+        def row(job):
+            cpus = 8 // JOBS_ON_A_NODE[job.nodeset]
+            request = Job(0, "", partitions=job.nodeset, node_count=job.size, cpus_per_node=cpus)
+            asked = (job.id, str(job.id), "PENDING", "Resources", 0, "", 1)
+            return QueuedJob(*asked, 0, 0, 0, "", "", "", request)
+
+        def read():
+            pending = (job for job in self._model.jobs.values() if job.state == "PENDING")
+            samples = {
+                (name := node.group.nodeset): NodeFacts(node.view(), frozenset([name]), frozenset())
+                for node in self._model.nodes.values()
+            }
+            return WaitingJobs([row(j) for j in pending if j.not_before < self._world.now], samples)
+
+        return await self._call("waiting_jobs", read)
 
     async def job_states(self):
         def read():

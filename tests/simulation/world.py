@@ -106,10 +106,11 @@ class World:
             self.settings,
             self.database.load(self.wall(), UTC),
             store=StoreConnection(self),
-            slurm=SlurmConnection(self),
+            slurm=(slurm := SlurmConnection(self)),
             clock=self,
             open_providers=open_providers,
         )
+        self.daemon.loop.reader.waiting_jobs = slurm.waiting_jobs
         self._spawn(self.daemon.run())
         self._spawn(self._publish(self.daemon))
 

@@ -1,0 +1,105 @@
+"""Which of the nodes that stopped by themselves are needed by waiting jobs.
+
+A stopped node is drained, so Slurm never asks for it. Only the queue shows that it is needed.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from slurmhelper.controller.inputs import WaitingJobs
+from slurmhelper.controller.state import ClusterState
+from slurmhelper.controller.waiting import fits, may_wait_for_nodes, waits_for_nodes
+from slurmhelper.model.jobs import Job
+from slurmhelper.model.nodes import Power
+from slurmhelper.model.phases import Deleting, Serving, Starting, Stopped, TearingDown
+from slurmhelper.model.record import Record
+from slurmhelper.model.states import Cause, State
+from slurmhelper.model.timestamps import Now
+from slurmhelper.model.waiting import QueuedJob
+from slurmhelper.npu.requests import nodes_in
+from slurmhelper.policy.ahead import share_of_node
+
+_ROUNDING = 1e-6
+
+
+def stopped_by_platform(state: ClusterState) -> Iterator[Record]:
+    for record in state.groups.records.values():
+        if isinstance(record.phase, Stopped) and record.cause is not Cause.OPERATOR:
+            yield record
+
+
+def needed_groups(state: ClusterState, waiting: WaitingJobs, now: Now) -> set[str]:
+    """As few as the jobs need, after the nodes that are free or on their way back."""
+    nodesets, samples = state.settings.nodesets, waiting.samples
+    stopped = defaultdict(list)  # by nodeset
+    for record in stopped_by_platform(state):
+        if not _is_withheld(state, record):
+            stopped[record.group.nodeset].append(record.group)
+    room: dict[str, float] = defaultdict(float)  # by nodeset, in nodes
+    for record in state.groups.records.values():
+        room[record.group.nodeset] += _is_free(state, record)
+
+    @functools.cache
+    def shares(request: Job) -> dict[str, float]:
+        """By fitting nodeset: how much of a node the job takes. A wide job takes all."""
+        return {
+            name: 1 if request.node_count > 1 else share_of_node(request, each) or 1
+            for name, each in nodesets.items()
+            if name in samples and fits(request, each, samples[name])
+        }
+
+    needed, may_start = set(), {group.name for groups in stopped.values() for group in groups}
+    for job in (each for each in waiting.jobs if _wants_nodes(state, each, now)):
+        named, share = nodes_in(job.request.required), shares(job.request)
+        needed |= may_start.intersection(map(state.groups.owners.get, named)) if share else set()
+        lacking = float(max(job.request.node_count - len(named), 0) * _tasks(job.label))
+        for may_restart in (False, True):
+            for name in share:
+                while may_restart and stopped[name] and room[name] < lacking * share[name]:
+                    needed.add(stopped[name].pop(0).name)
+                    room[name] += 1 + _ROUNDING
+                taken = min(lacking, (room[name] + _ROUNDING) // share[name])
+                room[name] = max(room[name] - taken * share[name], 0)
+                lacking -= taken
+    return needed
+
+
+def _wants_nodes(state: ClusterState, job: QueuedJob, now: Now) -> bool:
+    if job.account.lower() in state.account_budgets.stops:
+        return False
+    return waits_for_nodes(job) or may_wait_for_nodes(job, now.wall)
+
+
+def _tasks(label: str) -> int:
+    """How many of a record such as 7_[4-9%2] may run at once."""
+    listed, _, throttle = label.partition("[")[2].rstrip("]").partition("%")
+    spans = re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", listed)
+    count = sum(len(range(int(a), int(z or a) + 1, int(step or 1))) for a, z, step in spans)
+    return min(count or 1, int(throttle)) if throttle.isdecimal() and int(throttle) else count or 1
+
+
+def _is_withheld(state: ClusterState, record: Record) -> bool:
+    """Whether no job could have it, even if it ran."""
+    views = list(map(state.observed.nodes.get, record.group.nodes))
+    return bool(record.holds) or any(
+        not view or view.held_by_admin or "MAINTENANCE" in view.flags for view in views
+    )
+
+
+def _is_free(state: ClusterState, record: Record) -> bool:
+    """Whether it has no job, and can take one now or soon."""
+    if _is_withheld(state, record) or state.observed.jobs_on(record.group) or record.request:
+        return False
+    views = [state.observed.nodes[node] for node in record.group.nodes]
+    if any(view.busy or "RESERVED" in view.flags for view in views):
+        return False
+    if isinstance(record.phase, Serving):
+        return not any(view.blames_instance and view.power is Power.ON for view in views)
+    if isinstance(record.phase, Starting) or record.state is State.CREATING:
+        return True
+    renewable = record.state is State.UNPROVISIONED or isinstance(
+        record.phase, Deleting | TearingDown
+    )
+    return renewable and not record.cooldown and record.group.nodeset not in state.backoff.in_force
