@@ -1,6 +1,7 @@
 """What is left of an answer for a caller who is no administrator.
 
-Amounts are always withheld, and jobs, nodes, events and reservations as Slurm's PrivateData says.
+Amounts and the words of providers and checks are always withheld, and jobs, nodes,
+events and reservations as Slurm's PrivateData says.
 """
 
 import dataclasses
@@ -13,10 +14,12 @@ from slurmhelper.api import views
 from slurmhelper.api.caller import Caller
 from slurmhelper.errors import Failure
 from slurmhelper.events.envelope import CloudEvent
+from slurmhelper.model.quotations import without_quotations
 from slurmhelper.npu.explanation import JobExplanation
 from slurmhelper.policy.budget import Standing
 
 KINDS = ("jobs", "nodes", "events", "reservations", "accounts", "usage")
+_ASK = "an administrator can see what is wrong"
 _AMOUNTS = ("limit", "spent")
 # In a budget's events, and in the reasons of nodes that earlier releases have stored.
 _BUDGET = re.compile(r"(?<=budget) of [0-9]\S* .{1,20}?(?= is )")
@@ -73,6 +76,8 @@ class _Redaction:
         accounts = () if self._hides_accounts else view.account_budgets
         view = replace(
             view,
+            # The others quote libraries, and name paths and hosts.
+            problems={k: v if k == "slurm" else _ASK for k, v in view.problems.items()},
             budgets=[views.BudgetState(**_without_amounts(each)) for each in view.budgets],
             account_budgets=[views.AccountBudgetState(**_without_amounts(a)) for a in accounts],
         )
@@ -119,6 +124,7 @@ class _Redaction:
         return value
 
     def _text(self, text: str) -> str:
+        text = without_quotations(text)
         if " " not in text:
             return text
         text = _BUDGET.sub("", text)
@@ -145,5 +151,5 @@ def _without_nodes(view: views.Health) -> views.Health:
         for name, value in vars(view).items()
         if isinstance(value, list | dict) and name not in kept
     }
-    emptied["problems"] = dict.fromkeys(view.problems, "an administrator can see what is wrong")
+    emptied["problems"] = dict.fromkeys(view.problems, _ASK)
     return replace(view, **emptied)

@@ -38,7 +38,7 @@ def problems(runtime: Runtime) -> dict[str, str | None]:
     state = runtime.state
     found = {"slurm": runtime.loop.reader.problem, "store": runtime.writer.problem}
     for name, fault in listing_faults(state).items():
-        found[f"provider {name}"] = f"{fault.kind}: {fault.message}"
+        found[f"provider {name}"] = fault.message
     found |= {f"idle nodes of {name}": pool.error for name, pool in state.pools.items()}
     if state.errors:
         names = sorted(state.errors, key=natural_key)

@@ -5,6 +5,7 @@ from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.nodes import NodeView, Power
 from slurmhelper.model.phases import Booting, Failed, Rebooting, Starting, UnderRepair
+from slurmhelper.model.quotations import quoted
 from slurmhelper.model.record import Cooldown
 from slurmhelper.model.states import Cause
 
@@ -16,7 +17,9 @@ def failed_check(d: Draft) -> str | None:
     if not d.record.hosts or not d.seen.listed_at:
         return None
     for node, report in d.seen.check_reports.items():
-        return f"the health check failed{f' on {node}' if d.group.slice else ''}: {report}"
+        how, _, output = report.partition(": ")
+        said = f"{how}: {quoted(output)}" if output else how
+        return f"the health check failed{f' on {node}' if d.group.slice else ''}: {said}"
     return None
 
 

@@ -16,6 +16,7 @@ from slurmhelper.controller.readings import is_news
 from slurmhelper.lifecycle.outcome import Outcome
 from slurmhelper.model.effects import ProviderCall
 from slurmhelper.model.instance import Call, Fault, FaultKind
+from slurmhelper.model.quotations import quoted_fault, quoted_instance
 from slurmhelper.providers.contract import Created, Order, Provider, ProviderError
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.consoles import read_before_deletion
@@ -48,7 +49,9 @@ def _outcomes(batch: Batch, result: Created | Fault | None) -> dict[str, Outcome
             fault = result.faults.get(item.claim.token) if result and item.claim else None
             if not fault and len(instances) < len(nodes):
                 fault = Fault(FaultKind.TRANSIENT, "the provider's answer left out a node")
-        found[item.group.name] = Outcome(batch.call, instances, fault, jitter)
+        found[item.group.name] = Outcome(
+            batch.call, instances, fault and quoted_fault(fault), jitter
+        )
     return found
 
 
@@ -143,7 +146,9 @@ class ProviderCalls:
             began = monotonic()
             listing = await self._list(provider)
             listing = replace(
-                listing, warning=provider.warning, fixed_machines=provider.fixed_machines
+                listing,
+                warning=provider.warning and quoted_fault(provider.warning),
+                fixed_machines=provider.fixed_machines,
             )
             self._arrived[name] = listing
             if nudged or is_news(state, listing):
@@ -168,9 +173,11 @@ class ProviderCalls:
         ticket, began = next(self._tickets), self._writer.clock.now().steady
         try:
             async with asyncio.timeout(_LISTING_DEADLINE):
-                return Listing.of(provider.name, ticket, began, await provider.list())
+                return Listing.of(
+                    provider.name, ticket, began, map(quoted_instance, await provider.list())
+                )
         except Exception as error:
-            return Listing(provider.name, ticket, began, fault=_fault(error))
+            return Listing(provider.name, ticket, began, fault=quoted_fault(_fault(error)))
 
 
 async def _close(providers: Mapping[str, Provider[Any]], after: list[asyncio.Task[None]]) -> None:

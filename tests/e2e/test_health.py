@@ -29,8 +29,8 @@ def test_srun_outlasts_two_failed_checks_whose_words_stay_text(lab, folder):
     cluster.moved("cpu-0", "ACTIVE")
     assert cluster.path("cpu-0") == [*once, *once, ("CREATING", "job"), ("ACTIVE", "registered")]
     first, second = (cluster.moved("cpu-0", "FAILED", nth)["data"] for nth in (1, 2))
-    assert first["message"].endswith("exit status 3: testing cpu-0 | GPU 3 fell off the bus")
-    assert second["message"].endswith("$(id) x ?[2J")
+    assert first["message"].endswith("exit status 3: «testing cpu-0 | GPU 3 fell off the bus»")
+    assert second["message"].endswith("$(id) x ?[2J»")
     assert "fell off the bus" in cluster.cli("history", "cpu-0").stdout
     assert "Comment" not in cluster.slurm_node("cpu-0")
 

@@ -17,7 +17,7 @@ def test_a_host_error_fails_the_node_requeues_its_job_and_a_static_node_is_repla
     job = cluster.sbatch("-w", "gpu-0", hold=True).runs()
     cluster.inject("host-error", "gpu-0")
     failure = cluster.moved("gpu-0", "FAILED", cause="host_error")["data"]
-    assert (failure["jobs"], failure["message"]) == ([job.id], "host error: the host has failed")
+    assert (failure["jobs"], failure["message"]) == ([job.id], "host error: «the host has failed»")
     job.runs(times=2).finish()
     assert [to for to, _ in cluster.path("gpu-0")[2:]] == [
         "FAILED",
@@ -70,7 +70,7 @@ def test_a_failed_node_can_be_kept_and_slurm_shows_why(lab):
     )
     entry = cluster.entry("cpu-0")
     assert (entry["state"], bool(entry["instance_id"])) == ("FAILED", True)
-    assert entry["state_message"] in cluster.slurm_node("cpu-0")["Reason"]
+    assert cluster.slurm_node("cpu-0")["Reason"] == "slurmhelper: host error"
     cluster.cli("node", "delete", "cpu-0")
     cluster.moved("cpu-0", "ACTIVE", nth=2)
 

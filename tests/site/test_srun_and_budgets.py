@@ -1,6 +1,7 @@
 """What a user on the login host meets when capacity or a budget runs out."""
 
 import json
+import re
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_srun_outlasts_a_refusal_and_a_spent_budget_says_so_and_spares_the_sites
     rig.controller.sh("slurmhelper cluster delete --yes --wait; slurmhelper cluster enable")
     done = rig.as_alice("srun -p cpu -N2 sleep 2")
     assert done.returncode == 0, done.stderr
-    assert "spot refused it: sold out" in rig.controller.sh("slurmhelper events --json")
+    assert re.search("spot refused it: .*sold out", rig.controller.sh("slurmhelper events --json"))
 
     configure(rig, 0.01)
     probe = "sbatch --test-only -p cpu --wrap true"

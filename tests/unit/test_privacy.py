@@ -1,11 +1,16 @@
 """What is left of stored events and budgets for a user."""
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from slurmhelper.api import views
 from slurmhelper.api.caller import Caller
 from slurmhelper.api.privacy import redacted
 from slurmhelper.cli.history import _pages
 from slurmhelper.events.envelope import cloud_event
+from slurmhelper.lifecycle.slurm_nodes import reason_for
 from slurmhelper.model.events import Event, StoredEvent
+from slurmhelper.model.quotations import quoted
 
 
 def event(type, sequence=1, **data):
@@ -59,3 +64,14 @@ def test_events_goes_on_past_a_page_that_is_wholly_withheld(capsys):
 
     assert list(_pages(Daemon(), 0, follow=False)) == [[last]]
     assert capsys.readouterr().err == ""
+
+
+@given(st.text(), st.integers(0, 300))
+def test_no_quoted_word_is_left_however_the_sentence_is_cut(text, length):
+    sentence = f"cooling down: quota: {quoted(f'{text}SECRET{text}')}; job 12 waits"[:length]
+    assert "SECRET" not in reason_for(sentence) + seen(event("x", message=sentence))[0]["message"]
+
+
+def test_a_nodes_reason_names_no_job_and_quotes_nobody():
+    message = f"job 12 failed: {quoted('a role')}; jobs 7_1, 8 wait"
+    assert reason_for(message) == "slurmhelper: a job failed; several jobs wait"
