@@ -87,19 +87,22 @@ groups:
           summary: The daemon is still paused, and idle nodes are still billed.
 
       - alert: SlurmhelperBudgetNearlySpent
-        expr: slurmhelper_budget_spent / slurmhelper_budget_limit >= 0.8 < 1
+        expr: slurmhelper_budget_stage == 0.8
         labels: {severity: warning}
         annotations:
           summary: 80% of the {{ $labels.budget }} budget is spent.
 
       - alert: SlurmhelperBudgetSpent
-        expr: slurmhelper_budget_spent >= slurmhelper_budget_limit
+        expr: slurmhelper_budget_stage == 1
         labels: {severity: critical}
         annotations:
           summary: The {{ $labels.budget }} budget is used up, so no job starts on a paid dynamic node.
 
       - alert: SlurmhelperAccountBudgetSpent
-        expr: slurmhelper_account_budget_spent >= slurmhelper_account_budget_limit
+        # Without the token, Prometheus learns only how many accounts are stopped.
+        expr: >-
+          slurmhelper_account_budget_spent >= slurmhelper_account_budget_limit
+          or on (instance) slurmhelper_stopped_accounts > 0
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.budget }} budget of the account {{ $labels.account }} is used up.
+          summary: An account's budget is used up{{ with $labels.account }} ({{ . }}, {{ $labels.budget }}){{ end }}.

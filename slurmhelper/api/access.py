@@ -59,8 +59,7 @@ class Access:
         if await self.allows(peer):
             CALLER.set(Caller(peer.uid, admin=True))
             return await handler(query)
-        private = self._configuration.get("PrivateData", _UNTIL_SLURM_ANSWERS)
-        CALLER.set(caller := Caller(peer.uid, False, frozenset(private.lower().split(","))))
+        CALLER.set(caller := Caller(peer.uid, False, self._private()))
         view = await handler(query)
         needed = "jobs" in caller.private and privacy.names_jobs(view)
         own_jobs = await self._jobs_of(peer.uid) if needed else set()
@@ -88,10 +87,21 @@ class Access:
             member = await asyncio.to_thread(_is_member, peer, group)
             if member:
                 return True
+        await self._refresh()
+        return peer.uid == self._slurm_user()
+
+    async def private_data(self) -> frozenset[str]:
+        await self._refresh()
+        return self._private()
+
+    def _private(self) -> frozenset[str]:
+        shown = self._configuration.get("PrivateData", _UNTIL_SLURM_ANSWERS)
+        return frozenset(shown.lower().split(","))
+
+    async def _refresh(self) -> None:
         if time.monotonic() > self._read_at + _LASTS:
             self._reading = self._reading or asyncio.create_task(self._read())
             await asyncio.wait([self._reading], timeout=_PATIENCE)
-        return peer.uid == self._slurm_user()
 
     def _slurm_user(self) -> int | None:
         uid = re.search(r"\(([0-9]+)\)", self._configuration.get("SlurmUser", ""))

@@ -1,4 +1,4 @@
-"""The metrics of what jobs use: cold starts, NPUs, and the budgets of accounts."""
+"""The metrics of what jobs use: cold starts, NPUs, and how the budgets stand."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -44,6 +44,10 @@ class UseMetrics:
             cold.add_metric([name], self._cold_starts[name])
         yield cold
         yield self._npus()
+        stages = {(each.budget,): each.stage for each in self._state.costs.standings}
+        yield gauge("budget_stage", "0, then 0.8 and 1 once that share is spent.", stages, "budget")
+        stopped = {(): len(self._state.facts.stopped_accounts)}
+        yield gauge("stopped_accounts", "Accounts whose budget is used up.", stopped)
         for field, meaning in (("limit", "An account's budget."), ("spent", "In this period.")):
             standings = self._state.account_budgets.standings
             values = {(each.account, each.budget): getattr(each, field) for each in standings}

@@ -11,13 +11,13 @@ from slurmhelper.errors import BadInput
 if TYPE_CHECKING:
     from slurmhelper.config.settings import Settings
 
-_KEYS = ("password_file", "key_file", "credentials_file", "clouds_file")
+_KEYS = ("password_file", "key_file", "credentials_file", "clouds_file", "token_file")
 
 
 def exposed_secrets(settings: "Settings") -> Iterator[tuple[str, str]]:
     """Each with its remedy."""
     sections = {f"providers.{name}": each for name, each in settings.providers.items()}
-    for name, section in {"mqtt": settings.mqtt, **sections}.items():
+    for name, section in {"mqtt": settings.mqtt, "metrics": settings.metrics, **sections}.items():
         files = {key: getattr(section, key, None) for key in _KEYS}
         if not files["key_file"]:  # The key is then in the certificate's file.
             files["cert_file"] = getattr(section, "cert_file", None)

@@ -91,6 +91,7 @@ class Mqtt(Section):
 class Metrics(Section):
     port: int = Field(ge=1, le=65_535)
     address: str = "127.0.0.1"
+    token_file: FilePath | None = None  # A scraper that has its text also gets the amounts.
 
     @field_validator("address")
     @classmethod

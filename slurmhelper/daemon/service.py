@@ -132,7 +132,10 @@ class Service:
             kind: handler if kind in _WITHOUT_STORE else partial(self._unless_it_hangs, handler)
             for kind, handler in self._handlers().items()
         }
-        control = Control(handlers, Access(lambda: self._state.settings, self._slurm))
+        access = Access(lambda: self._state.settings, self._slurm)
+        if self._metrics:
+            self._metrics.follow(access.private_data)
+        control = Control(handlers, access)
         async with asyncio.TaskGroup() as group:
             publishing = [group.create_task(self._keep_publishing())]
             loops = [

@@ -21,6 +21,11 @@ class Standing:
         return self.spent >= self.limit
 
     @property
+    def stage(self) -> float:
+        """The last threshold that is passed, which anyone may know."""
+        return max(share for share in (0, _WARNING_SHARE, 1) if self.spent >= self.limit * share)
+
+    @property
     def title(self) -> str:
         """For anyone: amounts are for administrators."""
         return f"the {self.budget} budget"

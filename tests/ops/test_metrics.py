@@ -1,5 +1,7 @@
 """Prometheus's own tools judge the metrics and the alert rules."""
 
+import contextlib
+import os
 import re
 import socket
 import subprocess
@@ -10,6 +12,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from slurmhelper.lab.cluster import Part
+from slurmhelper.lab.files import SiteFiles
+from slurmhelper.slurm.render.launchers import interpreter
 from tests.harness.cluster import CPU, dynamic, static
 from tests.harness.waiting import until
 from tests.ops.programs import CONF, listens, program
@@ -71,11 +75,56 @@ def test_the_metrics_follow_the_cluster_and_hold_all_that_the_rules_use(lab):
     assert set(re.findall(r"slurmhelper_\w+", RULES.read_text())) <= served
 
 
+SCRAPER = """
+import http.client, sys
+asked = http.client.HTTPConnection(sys.argv[1], int(sys.argv[2]))
+asked.request("GET", "/metrics", headers={"Authorization": f"Bearer {t}" for t in sys.argv[3:]})
+print((reply := asked.getresponse()).status, reply.read().decode())
+"""
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can act as a second user")
+@pytest.mark.parametrize(("private", "address"), [("jobs", "127.0.0.1"), ("nodes", "::1")])
+def test_another_user_gets_amounts_only_with_the_token(lab, folder, private, address):
+    if not can_listen(address):
+        address = "127.0.0.1"
+    keys = {"cost": {"monthly_budget": 7654.25, "accounts": {"physics": {"daily_budget": 10}}}}
+    cpu, site = static(CPU, price={"compute": 4321.5}), SiteFiles(f"PrivateData={private}")
+    cluster = lab(cpu=cpu, keys=keys, site=lambda _: site, daemon=False)
+    (token := folder / "token").touch(0o600)
+    token.write_text("open sesame\n")
+    metrics = {"port": cluster.layout.spare_ports[0], "address": address, "token_file": str(token)}
+    cluster.edit(lambda content: content.update(metrics=metrics))
+    cluster.lab.start(Part.DAEMON)
+    cluster.reaches("cpu-0", "ACTIVE")
+
+    def seen(uid, *given):
+        user = ("setpriv", f"--reuid={uid}", "--regid=65534", "--clear-groups")
+        return cluster.run(
+            *user, interpreter(), "-c", SCRAPER, address, metrics["port"], *given
+        ).stdout
+
+    public = seen(65534)
+    assert not re.search(r"4321\.5|7654\.25|physics|_cost|_spent", public)
+    assert 'slurmhelper_budget_stage{budget="monthly"} 0.0' in public
+    assert ("slurmhelper_nodes{" in public) == (private != "nodes")
+    for whole in (seen(0), seen(65534, "open sesame")):
+        assert all(words in whole for words in ("4321.5", "7654.25", "slurmhelper_nodes{"))
+    assert seen(65534, "guess").startswith("401")
+    token.write_text("\n")
+    assert seen(65534, "").startswith("401")
+
+
+def can_listen(address):
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with contextlib.suppress(OSError), socket.create_server((address, 0), family=family):
+        return True
+
+
 # Each alert with a series that raises it and one that must not, sampled every minute for 70.
 BROKER_AWAY = {'slurmhelper_problem{part="broker"}': "1x70"}
 STANDBY = {'slurmhelper_leader{cluster="c",instance="b"}': "0x70"}
-LIMIT = {'slurmhelper_budget_limit{budget="daily"}': "100x70"}
-SPENT = 'slurmhelper_budget_spent{budget="daily"}'
+STAGE = 'slurmhelper_budget_stage{budget="daily"}'
 ACCOUNT = 'slurmhelper_account_budget_%s{account="a",budget="daily"}'
 FAILURES = 'slurmhelper_node_failures_total{nodeset="a",cause="quota"}'
 CASES = {
@@ -91,8 +140,8 @@ CASES = {
     "DeletionStuck": ('slurmhelper_oldest_deletion_seconds{nodeset="a"}', "0+60x70", "90x70", {}),
     "EventsUndelivered": ("slurmhelper_undelivered_events", "4x70", "0x70", BROKER_AWAY),
     "Paused": ("slurmhelper_paused", "1x70", "0x39 1x30", {}),
-    "BudgetNearlySpent": (SPENT, "80x70", "79x70", LIMIT),
-    "BudgetSpent": (SPENT, "100x70", "10x70", LIMIT),
+    "BudgetNearlySpent": (STAGE, "0.8x70", "0x70", {}),
+    "BudgetSpent": (STAGE, "1x70", "0x70", {}),
     "AccountBudgetSpent": (ACCOUNT % "spent", "100x70", "99x70", {ACCOUNT % "limit": "100x70"}),
 }
 
