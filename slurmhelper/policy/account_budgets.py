@@ -90,3 +90,14 @@ def descendants(parents: Mapping[str, str], accounts: Iterable[str]) -> dict[str
             if above in below:
                 below[above].append(child)
     return {account: tuple(children) for account, children in below.items() if children}
+
+
+def unknown_accounts(parents: Mapping[str, str], accounts: Iterable[str]) -> str | None:
+    """Names the accounts that slurmdbd lacks. `parents` is empty only without slurmdbd."""
+    unknown = [name for name in accounts if parents and name not in parents]
+    if not unknown:
+        return None
+    return (
+        f"cost.accounts has a budget for {', '.join(unknown)}, and slurmdbd has no such account in "
+        "this cluster: correct the name, or run `sacctmgr add account` first"
+    )

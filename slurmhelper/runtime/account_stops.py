@@ -9,7 +9,7 @@ import structlog
 
 from slurmhelper import hostlist
 from slurmhelper.controller.inputs import SubAccountsRead
-from slurmhelper.policy.account_budgets import Stop, descendants
+from slurmhelper.policy.account_budgets import Stop, descendants, unknown_accounts
 from slurmhelper.policy.deferral import NOTICE, AccountJob, Partition, updates
 from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.stop_list import StopList
@@ -34,13 +34,15 @@ class AccountStops:
         self._list = StopList(writer.state.settings.budget_marker)
         self._problems: dict[str, str] = {}  # by task
         self._partitions: dict[str, Partition] = {}
+        self._unknown: str | None = None  # names the accounts that slurmdbd lacks
+        self._private = True  # Slurm's PrivateData hides accounts, or has not been read
         self._refused = False  # an update, in the last round
         self._news: object = None
         self._wakers: list[asyncio.Event] = []
 
     @property
     def problem(self) -> str | None:
-        return "; ".join(self._problems.values()) or None
+        return "; ".join(filter(None, [*self._problems.values(), self._unknown])) or None
 
     async def run(self) -> None:
         await self._list.load()
@@ -85,19 +87,27 @@ class AccountStops:
         ours = {name for name, each in self._partitions.items() if each.ours}
         for name in settings.paid_options:
             ours |= {name, *settings.nodesets[name].partitions}
-        await self._list.write(self._state.account_budgets.stops, ours)
+        await self._list.write(self._state.account_budgets.stops, ours, private=self._private)
         return False
 
     async def _survey(self) -> bool:
+        self._unknown = self._unknown if self._state.settings.cost.accounts else None
         if accounts := self._state.settings.cost.accounts:
             await self._read_partitions()
-            below = descendants(await parent_accounts(self._slurm), accounts)
+            await self._tell_filter()
+            parents = await parent_accounts(self._slurm)
+            self._unknown, below = (
+                unknown_accounts(parents, accounts),
+                descendants(parents, accounts),
+            )
             if below != self._state.facts.sub_accounts:
                 await self._writer.submit(SubAccountsRead(below))
         return False
 
     async def _read_partitions(self) -> None:
         shown, state = await self._slurm.partitions(), self._state
+        private = (await self._slurm.configuration()).get("PrivateData", "").lower().split(",")
+        self._private = "accounts" in private or "usage" in private
         # Slurm ends a job that excludes a node which is no longer there.
         leaving = frozenset().union(*state.leaving.values())
         paid = state.settings.paid_options

@@ -28,11 +28,15 @@ class StopList:
             rows = (line.partition("\t") for line in self._text.splitlines())
             self.periods = frozenset(int(start) for kind, _, start in rows if kind == "period")
 
-    async def write(self, stops: Mapping[str, Stop], partitions: Collection[str]) -> None:
+    async def write(
+        self, stops: Mapping[str, Stop], partitions: Collection[str], *, private: bool = False
+    ) -> None:
+        """Under `private`, the filter tells a user only of their default account's budget."""
         async with self._changing:
             self.periods |= {stop.until for stop in stops.values()}
             lines = [
                 _HEADER,
+                *["private"] * private,
                 *(f"period\t{start}" for start in sorted(self.periods)),
                 *(f"partition\t{name}" for name in sorted(partitions)),
                 *(f"account\t{name}\t{s.until}\t{s.reason}" for name, s in sorted(stops.items())),

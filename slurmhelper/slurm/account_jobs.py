@@ -39,7 +39,7 @@ async def parent_accounts(slurm: Commands) -> dict[str, str]:
         *(f"Clusters={settings.get('ClusterName', '')}", "format=Account,ParentName"),
     )
     rows = (line.lower().partition("|") for line in listed.splitlines())
-    return {account: parent for account, _, parent in rows if parent}
+    return {"root": "root"} | {account: parent for account, _, parent in rows if parent}
 
 
 class AccountJobReader:

@@ -3,7 +3,8 @@
 
 local budget = {}
 
-local function stop_for(account, partitions)
+-- We run before Slurm checks that the user may use the account. Only `own_account` is sure.
+local function stop_for(account, own_account, partitions)
   local file = request.given(account) and io.open(cluster.budget.marker)
   if not file then
     return nil
@@ -18,15 +19,19 @@ local function stop_for(account, partitions)
   if ours and last then
     local next_period, reason = text:match("^(%d+)\t([^\n]*)", last + 1)
     if tonumber(next_period) > os.time() then
-      return { next_period = tonumber(next_period), reason = reason }
+      local own = account:lower() == (own_account or ""):lower()
+      local secret = not own and text:find("\nprivate\n", 1, true)
+      return { next_period = tonumber(next_period), reason = not secret and reason }
     end
   end
 end
 
 local function defer(job, begin_time, stop)
   local now, marks = os.time(), cluster.budget
-  slurm.log_user("slurmhelper: %s", stop.reason .. ", so this job gets no elastic node before "
-    .. os.date("%Y-%m-%dT%H:%M:%S", stop.next_period))
+  if stop.reason then
+    slurm.log_user("slurmhelper: %s", stop.reason .. ", so this job gets no elastic node before "
+      .. os.date("%Y-%m-%dT%H:%M:%S", stop.next_period))
+  end
   if begin_time <= now + marks.notice then
     job.begin_time = stop.next_period + (begin_time > now and marks.timed or marks.plain)
   end
@@ -37,7 +42,7 @@ function budget.submit(job, part_list, uid)
     return nil
   end
   local account = request.given(job.account) and job.account or job.default_account
-  local stop = stop_for(account, request.partitions(job, part_list))
+  local stop = stop_for(account, job.default_account, request.partitions(job, part_list))
   if stop then
     defer(job, job.begin_time or 0, stop)
   end
@@ -52,10 +57,12 @@ function budget.modify(job, record, uid)
   end
   local account = job.account == "" and job.default_account or job.account or record.account
   local partitions = request.given(job.partition) and job.partition or record.partition
-  local stop = stop_for(account, request.split(partitions))
+  -- Slurm has accepted the account that the job has.
+  local stop = stop_for(account, record.account, request.split(partitions))
   if stop and timed then
     defer(job, job.begin_time, stop)
   elseif stop then -- Slurm does not show us the job's own begin time, so we cannot keep it.
-    return stop.reason .. ": choose another account or partition, or submit the job again"
+    return stop.reason and stop.reason .. ": choose another account or partition, or submit the job again"
+      or slurm.ESLURM_INVALID_ACCOUNT -- as Slurm answers a stranger
   end
 end

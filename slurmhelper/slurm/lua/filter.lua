@@ -7,7 +7,11 @@ local loaded = site_file and assert(loadfile(site_file:sub(2)))("slurmhelper")
 local site_submit, site_modify = rawget(_G, "slurm_job_submit"), rawget(_G, "slurm_job_modify")
 local rules = cluster.npu and { npu, tpu, budget } or { tpu, budget }
 
+-- A rule gives a sentence, or one of Slurm's error codes.
 local function refuse(reason)
+  if type(reason) == "number" then
+    return reason
+  end
   slurm.log_user("slurmhelper: %s", reason)
   return slurm.ERROR
 end
