@@ -25,6 +25,11 @@ class StandsBy(Unreachable):
     """Only a standby was reached."""
 
 
+def socket_link(config: Path) -> Path:
+    """Leads to the daemon's socket, for users who may not read that configuration file."""
+    return config.with_name(f"{config.name}.sock")
+
+
 @contextlib.contextmanager
 def _request(path: Path, message: Mapping[str, object]) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as connection:

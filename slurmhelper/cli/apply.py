@@ -1,6 +1,7 @@
 """`apply`."""
 
 import contextlib
+import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,12 @@ def apply(
         bool, typer.Option("--dry-run", help="Show and prove the changes, and make none.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    allow_loss: Annotated[
+        bool,
+        typer.Option(
+            "--allow-loss", help="Go on although waiting jobs, reservations or disks would be lost."
+        ),
+    ] = False,
     config: Config = None,
 ) -> None:
     """Bring the configuration into force in Slurm and the daemon, or leave all as it was."""
@@ -55,8 +62,15 @@ def apply(
             terminal.warn(slurm.warning)
         services = lab.services if lab else find_services(settings)
         with terminal.progress("Asking Slurm, and trying the result on a second slurmctld"):
+            folder = lab.layout.rendered if lab else None
             work = Application(
-                settings, path, slurm, services, lab.layout.rendered if lab else None
+                settings,
+                path,
+                slurm,
+                services,
+                folder,
+                config=locate(config),
+                allow_loss=allow_loss,
             )
             findings = work.check() if work.has_work else []
         if not work.has_work:
@@ -96,6 +110,7 @@ def _show(work: "Application") -> None:
         else:
             print(*(plain(line.expandtabs()) for line in change.diff()), "", sep="\n")
     steps = [
+        work.to_close and f"Close {work.to_close} to users, since it holds prices or budgets.",
         work.removed
         and f"Wait for the jobs on {hostlist.fold(work.removed)}, and delete those nodes.",
         programs and f"Write in {folder}: {hostlist.fold(programs)}.",
@@ -135,6 +150,8 @@ def _copying(plan: "Plan", config: Path) -> Iterator[str]:
         then = ", then restart its slurmctld" if changed else ""
         yield f"Copy these to the same paths on the other controller, unless it shares them{then}:"
         yield from (f"  {path}" for path in [*changed, config.absolute()])
+        if not config.stat().st_mode & stat.S_IROTH:
+            yield f"Keep the group and mode of {config.name}, or the daemon cannot read it."
     yield ""
 
 

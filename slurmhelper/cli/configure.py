@@ -46,6 +46,7 @@ def render(
 ) -> None:
     """Only write our files, for configuration management. `apply` also puts them in force."""
     from slurmhelper.config.settings import find_slurm_conf
+    from slurmhelper.install.emptied import check_emptied
     from slurmhelper.slurm import capabilities
     from slurmhelper.slurm.render import lua, output
     from slurmhelper.slurm.render.places import Places, installed_places
@@ -62,6 +63,7 @@ def render(
     site = read_site(path, slurm, folder=places.folder)
     rendering = output.render(settings, places, slurm, site)
     output.refuse_errors(rendering.findings)
+    check_emptied(settings, site, rendering)
     output.write(rendering)
     report(rendering.findings)
     if slurm.warning:

@@ -1,5 +1,6 @@
 """The options that most commands share, and what they lead to."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slurmhelper import hostlist
-from slurmhelper.api.client import ask
+from slurmhelper.api.client import ask, socket_link
 from slurmhelper.api.requests import GetStatus, Query, View
 from slurmhelper.api.views import Status
 from slurmhelper.errors import BadInput, Failure
@@ -55,7 +56,9 @@ class Daemon:
     def __init__(self, config: Path | None) -> None:
         from slurmhelper.config.settings import find_socket, locate
 
-        self._socket = find_socket(locate(config))
+        path = locate(config)
+        closed = not os.access(path, os.R_OK) and os.path.islink(socket_link(path))
+        self._socket = socket_link(path).readlink() if closed else find_socket(path)
 
     def ask(self, query: Query[View]) -> View:
         return ask(self._socket, query)

@@ -316,7 +316,8 @@ class Settings(_Paths):
     def _check_names(self) -> None:
         owners: dict[str, str] = {}
         for name, nodeset in self.nodesets.items():
-            if {each.upper() for each in (name, *nodeset.partitions)} & {"DEFAULT", "ALL"}:
+            # Many sites have a partition named all, which a nodeset may join.
+            if name.upper() == "ALL" or "DEFAULT" in map(str.upper, (name, *nodeset.partitions)):
                 raise complaint(("nodesets", name), "Slurm reserves DEFAULT and ALL as names")
             if taken := set(nodeset.partitions) & set(self.nodesets):
                 raise complaint(

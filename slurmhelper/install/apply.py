@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import pwd
 import signal
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -10,18 +11,25 @@ from pathlib import Path
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.install import consequences, exclusions, files, trial
+from slurmhelper.install import config_file, consequences, exclusions, files, trial
 from slurmhelper.install.daemon import Daemon
 from slurmhelper.install.live import Live, not_in_force
 from slurmhelper.install.plan import make_plan
 from slurmhelper.install.services import Services
 from slurmhelper.install.slurmctld import Slurmctld
 from slurmhelper.model.capabilities import Capabilities
+from slurmhelper.policy.account_budgets import unknown_accounts
+from slurmhelper.slurm.account_jobs import parent_accounts
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.conf_files import split_lines
-from slurmhelper.slurm.finding import Finding
+from slurmhelper.slurm.errors import SlurmError
+from slurmhelper.slurm.finding import Finding, warning
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NO_LEAVE = (
+    "No file was changed. Move or remove these first, as with `scontrol update`, "
+    "or accept the loss with --allow-loss."
+)
 
 
 class Application:
@@ -34,7 +42,13 @@ class Application:
         slurm: Capabilities,
         services: Services,
         folder: Path | None = None,
+        *,
+        config: Path,
+        allow_loss: bool = False,
     ) -> None:
+        self.to_close = config if config_file.needs_closing(config, settings) else None
+        self._allow_loss = allow_loss
+        self._announced: set[Finding] = set()
         self.plan = make_plan(settings, slurm_conf, slurm, folder)
         self._settings, self._release = settings, slurm
         self._commands = Commands(settings.slurm.model_copy(update={"conf": slurm_conf}), slurm)
@@ -62,7 +76,9 @@ class Application:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.plan.changes or self.activation or self.daemon.is_outdated)
+        return bool(
+            self.plan.changes or self.activation or self.daemon.is_outdated or self.to_close
+        )
 
     @property
     def slurmctld_answers(self) -> bool:
@@ -77,6 +93,7 @@ class Application:
         running = bool(self._live and self._live.has_read_slurm_conf)
         found = trial.prove(self.plan, self._release, self._commands.environment, running=running)
         self._check_qos()
+        found += self._check_accounts()
         if self._live and self.activation:
             self._slurmctld.check_can_activate(self._live)
         if self.daemon.runs:
@@ -86,13 +103,40 @@ class Application:
         return [*self.plan.rendering.findings, *found, *self._check_jobs(set(self.removed))]
 
     def _check_jobs(self, emptied: Collection[str]) -> list[Finding]:
+        """Returns what has not been said yet. Raises if something would be lost without leave."""
         if not self._live or not self.activation:
             return []
-        jobs = self._slurmctld.jobs()
-        found = list(consequences.for_jobs(self._settings, self.plan, self._live, jobs, emptied))
+        change, jobs = (self._settings, self.plan, self._live), self._slurmctld.jobs()
+        if self.daemon.runs and os.path.exists(self._settings.budget_marker):
+            jobs = asyncio.run(exclusions.as_their_users_wrote(self._commands, jobs))
+        found = list(consequences.for_running_jobs(*change, jobs, emptied))
         if errors := [str(each) for each in found if each.level == "error"]:
             raise Failure("\n".join(errors[:10]))
-        return found
+        losses = [
+            *consequences.lost_jobs(*change, jobs),
+            *consequences.lost_reservations(*change, self._slurmctld.reservations()),
+        ]
+        if stopped := hostlist.fold(node for node in self.daemon.stopped_nodes if node in emptied):
+            losses.append(f"the disks of the stopped nodes {stopped} would be lost")
+        if losses and not self._allow_loss:
+            raise Failure("\n".join([*losses, _NO_LEAVE]))
+        found += (Finding("warning", "site", each) for each in losses)
+        news = [each for each in found if each not in self._announced]
+        self._announced.update(news)
+        return news
+
+    def _check_accounts(self) -> list[Finding]:
+        """A budget for a misspelt account would limit nobody."""
+        if not (self._settings.cost.accounts and self.plan.site.accounting and self._live):
+            return []
+        try:
+            parents = asyncio.run(parent_accounts(self._commands))
+        except SlurmError as error:
+            message = f"the accounts in cost.accounts cannot be looked up ({error})"
+            return [warning(message, "`slurmhelper status` will name any that does not exist")]
+        if problem := unknown_accounts(parents, self._settings.cost.accounts):
+            raise BadInput(problem)
+        return []
 
     def _check_qos(self) -> None:
         """The trial has no accounting, and slurmctld dies of a QOS that does not exist."""
@@ -114,13 +158,22 @@ class Application:
 
     def carry_out(self, say: Callable[[str], None]) -> None:
         files.check_writable(self.plan.changes)
+        if self.to_close:
+            config_file.close(self.to_close, self._settings, self._daemon_uid())
         with contextlib.ExitStack() as stack:
             if self.removed:
                 self._empty_removed_nodes(stack, say)
-            self._check_jobs(emptied=())  # Others may have begun meanwhile.
+            for each in self._check_jobs(emptied=()):  # Others may have come meanwhile.
+                say(str(each))
             restart_keys = self._change(say)
         if restart_keys and not self.daemon.restart():
             say(f"These take effect when you restart the daemon: {', '.join(restart_keys)}.")
+
+    def _daemon_uid(self) -> int:
+        if self.daemon.uid is not None:
+            return self.daemon.uid
+        user = self.plan.site.get("SlurmUser") or "root"
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
 
     def _empty_removed_nodes(self, stack: contextlib.ExitStack, say: Callable[[str], None]) -> None:
         removed = set(self.removed)

@@ -1,17 +1,23 @@
-"""What a plan would do to jobs and to nodes that run. No I/O."""
+"""What a plan would do to jobs, to reservations and to nodes that run. No I/O."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.install.live import Live
 from slurmhelper.install.plan import Plan
+from slurmhelper.model.nodes import Reservation
+from slurmhelper.slurm.conf_files import split_lines
 from slurmhelper.slurm.finding import Finding, refusal, warning
 from slurmhelper.slurm.render.partitions import partitions
-from slurmhelper.slurm.render.places import has_cluster_task_prolog
+from slurmhelper.slurm.render.places import has_cluster_task_prolog, installed_file
+from slurmhelper.slurm.render.site_partitions import ways_to
 
-_REPLACE = "replace them afterwards, with `slurmhelper node delete`"
+_REPLACE = "replace them afterwards, with `slurmhelper node replace`"
+_OUR_RESERVATIONS = ("slurmhelper_", "slurmhelper-")  # for maintenance, for example
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class QueuedJob:
     partitions: frozenset[str]
     nodes: frozenset[str]  # that it has been given
     named: frozenset[str]  # that it requires or excludes
+    node_count: int = 1
+    features: frozenset[str] = frozenset()  # that its constraint names
 
 
 def _changes_select_type(plan: Plan, live: Live) -> bool:
@@ -27,16 +35,21 @@ def _changes_select_type(plan: Plan, live: Live) -> bool:
     return planned is not None and planned.lower() not in live.items("SelectType")
 
 
-def for_jobs(
-    settings: Settings, plan: Plan, live: Live, jobs: Sequence[QueuedJob], emptied: Collection[str]
-) -> Iterator[Finding]:
-    """Slurm ends a job if one of its partitions or nodes goes. Jobs on the nodes that are to be
-    `emptied` will be over by then."""
+def _going(settings: Settings, plan: Plan, live: Live) -> tuple[set[str], set[str]]:
+    """The partitions and the nodes that slurmctld has, and will no longer have."""
     site = plan.site
     gone = live.partitions.keys() - site.partitions.keys() - partitions(settings).keys()
     # With MaxNodeCount, nodes can be there that no file names.
     known = plan.node_shapes()[0].keys() if site.get("MaxNodeCount") else live.nodes
-    lost = set(known).difference(site.nodes, settings.node_names)
+    return gone, set(known).difference(site.nodes, settings.node_names)
+
+
+def for_running_jobs(
+    settings: Settings, plan: Plan, live: Live, jobs: Sequence[QueuedJob], emptied: Collection[str]
+) -> Iterator[Finding]:
+    """Slurm ends a job if one of its partitions or nodes goes. Jobs on the nodes that are to be
+    `emptied` will be over by then."""
+    gone, lost = _going(settings, plan, live)
     running = [job for job in jobs if job.nodes and job.nodes.isdisjoint(emptied)]
     if _changes_select_type(plan, live):
         if running:
@@ -47,13 +60,61 @@ def for_jobs(
         if needed := [*job.partitions & gone, *(job.nodes | job.named) & lost]:
             message = f"job {job.label} runs, and would be ended if {needed[0]} went"
             yield refusal(message, "apply this when it is over")
-    waiting = [j for j in jobs if not j.nodes and (j.partitions & gone or j.named & lost)]
-    if waiting:
-        yield warning(
-            f"the waiting jobs {', '.join(job.label for job in waiting[:10])} name a partition or "
-            "node that goes, and would be lost",
-            "move them first, with `scontrol update JobId=JOB Partition=NAME`",
-        )
+
+
+def lost_jobs(
+    settings: Settings, plan: Plan, live: Live, jobs: Sequence[QueuedJob]
+) -> Iterator[str]:
+    """Every waiting job that Slurm would end, or could no longer start."""
+    gone, lost = _going(settings, plan, live)
+    dropped = _features(plan.site.texts.get(installed_file(plan.site) or Path(), "")) - _features(
+        plan.rendering.main
+    )
+    dropped -= _features("\n".join(line.text for line in plan.site.lines["slurm.conf"]))
+    before = {name: _nodes_in(keys) for name, keys in live.partitions.items()}
+    after = {name: nodes.difference(lost, settings.node_names) for name, nodes in before.items()}
+    for name, nodeset in settings.nodesets.items():
+        for partition in (name, *nodeset.partitions, *ways_to(name, nodeset, plan.site)):
+            after.setdefault(partition, set()).update(nodeset.node_names(name))
+    alike = defaultdict(list)
+    for job in (each for each in jobs if not each.nodes):
+        had, has = (max(len(n.get(p, ())) for p in job.partitions or [""]) for n in (before, after))
+        if needed := job.partitions & gone:
+            alike[f"the partition {min(needed)} goes"].append(job.label)
+        elif needed := job.named & lost:
+            alike[f"they name {hostlist.fold(sorted(needed))}, which goes"].append(job.label)
+        elif needed := job.features & dropped:
+            alike[f"no node keeps the feature {min(needed)}"].append(job.label)
+        elif has < job.node_count <= had:
+            alike[f"they need more than the {has} nodes that are left"].append(job.label)
+    for why, labels in alike.items():
+        yield f"the waiting jobs {', '.join(labels)} would be lost, since {why}"
+
+
+def lost_reservations(
+    settings: Settings, plan: Plan, live: Live, reservations: Mapping[str, Reservation]
+) -> Iterator[str]:
+    gone, lost = _going(settings, plan, live)
+    for name, each in reservations.items():
+        if name.startswith(_OUR_RESERVATIONS):
+            continue
+        going = hostlist.fold(sorted(each.nodes & lost, key=hostlist.natural_key))
+        if each.partition in gone:
+            yield f"the reservation {name} would be lost, since the partition {each.partition} goes"
+        elif going and each.nodes <= lost:
+            yield f"the reservation {name} would be lost, since its nodes {going} go"
+        elif going:
+            yield f"the reservation {name} would lose {going} of its {len(each.nodes)} nodes"
+
+
+def _nodes_in(partition: Mapping[str, str]) -> set[str]:
+    return set(hostlist.expand(partition.get("nodes", "").replace("(null)", "")))
+
+
+def _features(conf: str) -> set[str]:
+    lines = (line.pairs for line in split_lines(Path(), conf) if line.key == "nodename")
+    listed = ",".join(keys.get("features") or keys.get("feature", "") for keys in lines)
+    return set(listed.split(","))
 
 
 def for_nodes(settings: Settings, plan: Plan, with_instances: Sequence[str]) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from slurmhelper.api.views import Status
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.install.services import Service
+from slurmhelper.model.states import State
 
 _TAKEOVER = 30.0
 
@@ -35,6 +36,10 @@ class Daemon:
         return bool(self._status)
 
     @property
+    def uid(self) -> int | None:
+        return self._status.uid if self._status else None
+
+    @property
     def is_outdated(self) -> bool:
         return self._status is not None and self._status.settings != self._digest
 
@@ -43,6 +48,12 @@ class Daemon:
         return [
             each.node for each in (self._status.nodes if self._status else ()) if each.instance_id
         ]
+
+    @property
+    def stopped_nodes(self) -> list[str]:
+        """Their instances are kept, with what is on their disks."""
+        nodes = self._status.nodes if self._status else ()
+        return [each.node for each in nodes if each.state in (State.SUSPENDING, State.SUSPENDED)]
 
     def check(self, leaving: Collection[str]) -> None:
         """That it would accept the file once these nodes are gone."""

@@ -1,10 +1,13 @@
 """Slurm ends a job that excludes a node which is gone, and budgets make jobs exclude ours."""
 
 import asyncio
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from slurmhelper import hostlist
 from slurmhelper.errors import Failure
+from slurmhelper.install.consequences import QueuedJob
 from slurmhelper.slurm.account_jobs import AccountJobReader
 from slurmhelper.slurm.commands import Commands
 
@@ -26,3 +29,16 @@ async def await_withdrawal(slurm: Commands, removed: Collection[str]) -> None:
                 "would be lost: see that the daemon runs, and try again"
             )
         await asyncio.sleep(0.5)
+
+
+async def as_their_users_wrote(slurm: Commands, jobs: Iterable[QueuedJob]) -> list[QueuedJob]:
+    """Leaves a budget's exclusions out of the waiting jobs, since the daemon withdraws those."""
+    named: dict[str, set[str]] = defaultdict(set)  # by job, or by array
+    for name, job in (await AccountJobReader(slurm).read()).items():
+        named[name.job].update(hostlist.expand(job.required), hostlist.expand(job.own_exclusions))
+    return [
+        job
+        if job.nodes
+        else replace(job, named=job.named & named.get(job.label.partition("_")[0], job.named))
+        for job in jobs
+    ]

@@ -1,6 +1,7 @@
 """Asking slurmctld, and having it read its files again in the way that its release needs."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from slurmhelper.install.consequences import QueuedJob
 from slurmhelper.install.live import Live, read_live
 from slurmhelper.install.services import Service
 from slurmhelper.model.jobs import HOLDING_NODES
+from slurmhelper.model.nodes import Reservation
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 
@@ -37,15 +39,13 @@ class Slurmctld:
     def jobs(self) -> list[QueuedJob]:
         """Those that wait or have nodes. Slurm has checked each of these fields."""
         states = ",".join(["PENDING", *HOLDING_NODES])
-        shown = self.run(
-            "squeue", "--all", "--noheader", f"--states={states}", "--format=%i|%P|%N|%n,%x"
-        )
-        rows = (line.split("|") for line in shown.splitlines())
-        return [
-            QueuedJob(row[0], *(frozenset(hostlist.expand(field)) for field in row[1:]))
-            for row in rows
-            if len(row) == 4
-        ]
+        fields = "--format=%i|%P|%N|%n,%x|%D|%f"
+        shown = self.run("squeue", "--all", "--noheader", f"--states={states}", fields)
+        rows = (line.split("|", 5) for line in shown.splitlines())
+        return [_job(*row) for row in rows if len(row) == 6]
+
+    def reservations(self) -> dict[str, Reservation]:
+        return asyncio.run(self._slurm.reservations())
 
     def powered(self, nodes: Collection[str]) -> str:
         """Those of the nodes that Slurm does not show as powered down, as a hostlist."""
@@ -106,3 +106,11 @@ class Slurmctld:
         if found := [str(each) for each in faults(live)]:
             raise Failure("\n".join(found))
         return live
+
+
+def _job(label: str, partitions: str, nodes: str, named: str, size: str, wants: str) -> QueuedJob:
+    in_partitions, has, names = (frozenset(hostlist.expand(e)) for e in (partitions, nodes, named))
+    features = frozenset(re.findall(r"[^\[\]()|&,*!]+", wants))
+    return QueuedJob(
+        label, in_partitions, has, names, int(size) if size.isdecimal() else 1, features
+    )

@@ -11,6 +11,7 @@ import yaml
 
 from slurmhelper.config import document
 from slurmhelper.config.settings import Settings
+from slurmhelper.install import config_file
 from slurmhelper.install.files import write
 from slurmhelper.install.plan import make_plan
 from slurmhelper.lab import machine, pair, providers
@@ -63,6 +64,8 @@ def write_config(layout: Layout, data: dict[str, Any], settings: Settings) -> No
     if not any(each.default_partition for each in settings.nodesets.values()):
         next(iter(data["nodesets"].values()))["default_partition"] = True
     layout.config.write_text(yaml.safe_dump(data, sort_keys=False))
+    if config_file.shows_amounts(layout.config, settings):
+        config_file.close(layout.config, load_settings(layout.config), os.getuid())
 
 
 def write_site(layout: Layout, cluster: str, slurm: Capabilities, site: SiteFiles) -> None:

@@ -149,6 +149,7 @@ class Reservation:
     end: float
     nodes: frozenset[str]
     flags: frozenset[str]
+    partition: str = ""
 
 
 @functools.lru_cache(1024)  # An unchanged node is then the same object, and cheap to compare.

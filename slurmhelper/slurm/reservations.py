@@ -19,6 +19,7 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
                 _moment(head[3]),
                 frozenset(hostlist.expand(nodes)),
                 frozenset(fields.get("Flags", "").split(",")),
+                fields.get("PartitionName", "").replace("(null)", ""),
             )
     return found
 

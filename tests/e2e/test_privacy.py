@@ -3,23 +3,72 @@
 import json
 import os
 import re
+import sys
 
 import pytest
 
 from slurmhelper.lab.files import SiteFiles
 from slurmhelper.slurm.render.launchers import interpreter
-from tests.harness.cluster import NPU, dynamic
+from tests.harness.cluster import CPU, NPU, dynamic
 from tests.harness.waiting import until
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can act as a second user")
 
 USER = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+LISTED = json.dumps({"instances": []})
+AS_USER = """
+import os, pathlib, sys
+import slurmhelper.config.settings
+from slurmhelper.cli.options import Daemon
+config = pathlib.Path(sys.argv[1])
+Daemon(config).status(None)
+os.setgroups([]); os.setgid(65534); os.setuid(65534)
+print(Daemon(config).status(None).withheld)
+"""
 CLIENT = """
 import socket, sys
 with socket.socket(socket.AF_UNIX) as s:
     s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode() + b"\\n")
     print(next(line for line in s.makefile() if line.strip()))
 """
+
+
+def test_apply_closes_a_file_with_amounts_and_users_still_reach_the_daemon(lab):
+    cluster = lab(cpu=dynamic(CPU))
+    config = cluster.layout.config
+    cluster.edit(lambda content: content["nodesets"]["cpu"].update(price={"compute": 4321.5}))
+    assert "4321.5" in cluster.run(*USER, "cat", config).stdout
+    assert "every user can read the prices" in cluster.cli("doctor", check=False).stdout
+    assert "Close " in cluster.cli("apply", "--yes").stdout
+    assert cluster.run(*USER, "cat", config, check=False).returncode
+    assert cluster.cli("apply").stdout == "Nothing to change.\n"
+    # The test's Python may be closed to that user, so the user is taken on after the imports.
+    status = cluster.run(sys.executable, "-c", AS_USER, config).stdout
+    assert status == "['amounts']\n"
+
+
+def test_the_words_of_a_provider_and_of_a_check_reach_only_administrators(lab):
+    refusal = json.dumps({"error": {"kind": "quota", "message": "» arn:aws:iam::SECRET «"}})
+    refuse = ["sh", "-c", 'echo "$0"; exit 1', refusal]
+    cloud = {"type": "command", "create": refuse, "delete": ["true"], "list": ["echo", LISTED]}
+    check = {"check": ["sh", "-c", "echo SECRET; exit 3"]}
+    cluster = lab(
+        keys={"providers": {"here": {"type": "local"}, "cloud": cloud}},
+        far=dynamic(CPU, 2, provider="cloud", cooldown=600),
+        sick=dynamic(CPU, 2, provider="here", health=check, max_boot_failures=1, cooldown=600),
+    )
+    jobs = [cluster.sbatch("-p", name) for name in ("far", "sick")]
+    for node, words in (("far-1", "quota"), ("sick-1", "exit status 3")):
+        until(lambda n=node, w=words: w in cluster.slurm_node(n).get("Reason", ""), "a drain")
+    assert all("SECRET" in each["reason"] for each in cluster.ask("status")["embargoes"])
+
+    questions = [{"command": "status"}, {"command": "events", "after": 0}]
+    questions += [{"command": "explain", "job": str(job.id)} for job in jobs]
+    client = (*USER, interpreter(), "-c", CLIENT, cluster.layout.control_socket)
+    seen = "".join(cluster.run(*client, json.dumps(each)).stdout for each in questions)
+    assert ("exit status 3" in seen, "quota" in seen, "SECRET" in seen) == (True, True, False)
+    shown = [("scontrol", "show", kind) for kind in ("node", "job")]
+    until(lambda: all("SECRET" not in cluster.run(*each).stdout for each in shown), "Slurm's view")
 
 
 def test_a_user_sees_no_amount_and_no_more_than_private_data_allows(lab):

@@ -17,7 +17,8 @@ PROMPT = (
 
 def start(lab, count=2, *, slurm_conf="", job_submit="", keys=None, **nodesets):
     """A cluster whose scheduler does not dawdle, by default of running NPU nodes."""
-    site = SiteFiles(f"{PROMPT}\n{slurm_conf}", job_submit=job_submit)
+    plugins = "JobSubmitPlugins=lua\n" * bool(job_submit)
+    site = SiteFiles(f"{PROMPT}\n{plugins}{slurm_conf}", job_submit=job_submit)
     cluster = lab(site=lambda _: site, keys=keys, **(nodesets or {"npu": static(NPU, count)}))
     until(lambda: gate(cluster), "the gate")
     if not nodesets:

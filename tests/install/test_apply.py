@@ -1,6 +1,7 @@
 """`apply`, on a running cluster."""
 
 import contextlib
+import re
 import signal
 import subprocess
 
@@ -38,8 +39,8 @@ def started_at(cluster):
     return cluster.lab.pid("slurmctld"), next(line for line in shown if "BOOT_TIME" in line)
 
 
-def in_background(cluster):
-    argv = ["slurmhelper", "apply", "--yes"]
+def in_background(cluster, *options):
+    argv = ["slurmhelper", "apply", "--yes", *options]
     return subprocess.Popen(argv, env=cluster.env, stderr=subprocess.PIPE, text=True)
 
 
@@ -120,8 +121,8 @@ def test_a_removed_node_is_emptied_and_deleted_before_slurm_loses_it(lab):
     booting = cluster.sbatch("-p", "old", "--no-requeue", hold=True).reaches("CONFIGURING")
     waiting = cluster.sbatch("-p", "old", "--hold")
     cluster.edit(lambda config: config["nodesets"].pop("old"))
-    with in_background(cluster) as apply:
-        read_until(apply, f"the waiting jobs {waiting.id} name a partition or node that goes")
+    with in_background(cluster, "--allow-loss") as apply:
+        read_until(apply, f"the waiting jobs {waiting.id} would be lost")
         read_until(apply, f"waiting for jobs {running.id}, {booting.id} to end")
         assert "another `slurmhelper apply`" in cluster.cli("apply", "-y", check=False).stderr
         booting.runs().finish()
@@ -130,6 +131,36 @@ def test_a_removed_node_is_emptied_and_deleted_before_slurm_loses_it(lab):
         running.release()
         assert apply.wait() == 0, apply.stderr.read()
     assert (running.state, nodes(cluster), cluster.slurmds()) == ("COMPLETED", ["cpu-0"], {})
+
+
+def test_all_that_would_be_lost_is_named_and_needs_a_flag_of_its_own(lab):
+    cluster = lab(cpu=dynamic(CPU, 4, partitions=["any"], features=["ib"]), kept=static(CPU))
+    cluster.reaches("kept-0", "ACTIVE")
+    cluster.cli("node", "stop", "kept-0", "--wait")
+    reservations = {"whole": "Nodes=cpu-3", "half": "Nodes=cpu-[1-2]", "safe": "Nodes=cpu-0"}
+    reservations["tied"] = "NodeCnt=1 PartitionName=any"
+    for day, (name, keys) in enumerate(reservations.items(), 1):
+        when = (f"StartTime=now+{day}days", "Duration=60", "Users=root", *keys.split())
+        cluster.run("scontrol", "create", "reservation", f"ReservationName={name}", *when)
+    many = [cluster.sbatch("-p", "any", "--hold").id for _ in range(12)]
+    asked = (["-w", "cpu-2"], ["-C", "ib"], ["-N3"], ["-N2"])
+    named, choosy, wide, safe = (cluster.sbatch("-p", "cpu", "--hold", *each) for each in asked)
+    set_keys(cluster, "cpu", max_dynamic_node_count=2, partitions=[], features=[])
+    set_keys(cluster, "kept", static_node_count=0)
+    before = files(cluster)
+
+    said = cluster.cli("apply", "--yes", check=False)
+    assert (said.returncode, files(cluster)) == (1, before)
+    assert cluster.state("kept-0") == "SUSPENDED"
+    listed = re.findall(r"waiting jobs ([0-9, ]+) would be lost", said.stderr)
+    assert set(map(int, ", ".join(listed).split(", "))) == {*many, named.id, choosy.id, wide.id}
+    assert set(re.findall(r"the reservation (\w+) would", said.stderr)) == {"whole", "half", "tied"}
+    assert "half would lose cpu-2 of its 2 nodes" in said.stderr
+    assert "the disks of the stopped nodes kept-0" in said.stderr
+
+    assert "the reservation whole" in cluster.cli("apply", "--yes", "--allow-loss").stderr
+    left = cluster.run("scontrol", "show", "reservation").stdout
+    assert ("=safe" in left, "=whole" in left, safe.state) == (True, False, "PENDING")
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -254,6 +285,11 @@ def test_an_installation_made_with_render_is_converted_under_a_running_job(lab):
     cluster.lab.start(Part.DAEMON)
     first = npus.submit(cluster, 4).runs()
     assert "0 errors, 0 warnings" in cluster.cli("doctor").stdout
+
+    set_keys(cluster, "npu", static_node_count=0)
+    said = cluster.cli("render", folder, check=False)
+    assert (said.returncode, "npu-0 would leave Slurm" in said.stderr) == (1, True)
+    set_keys(cluster, "npu", static_node_count=1)
 
     cluster.cli("apply", "--yes")
     assert (etc / "slurm.conf").read_text().splitlines()[1:] == [

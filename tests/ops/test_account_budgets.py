@@ -94,11 +94,11 @@ def test_the_sites_own_nodes_still_run_the_accounts_jobs(lab):
             NodeName=own1 CPUs=2 NodeAddr=127.0.0.1 NodeHostname=localhost RealMemory=500 \
                 Port={layout.spare_ports[0]}
             PartitionName=own Nodes=own1 DefMemPerCPU=100
-            PartitionName=both Nodes=ALL DefMemPerCPU=100
+            PartitionName=all Nodes=ALL DefMemPerCPU=100
         """)
 
     cluster = lab(
-        cpu=static(CPU, 2, price=PRICE, features=["new"], partitions=["both"]) | dynamic(CPU),
+        cpu=static(CPU, 2, price=PRICE, features=["new"], partitions=["all"]) | dynamic(CPU),
         keys=keys(),
         site=site,
     )
@@ -114,12 +114,12 @@ def test_the_sites_own_nodes_still_run_the_accounts_jobs(lab):
     assert not is_deferred(own)
     own.runs()
     either = cluster.sbatch(*PHYSICS, "-p", "cpu,own")
-    shared = cluster.sbatch(*PHYSICS, "-p", "both", "--array=1-2")
-    only_ours = cluster.sbatch(*PHYSICS, "-p", "both", "-C", "new", "-x", "cpu-0")
-    at_home = cluster.sbatch(*PHYSICS, "-p", "both", "-x", "cpu-[0-1]", "--hold")
+    shared = cluster.sbatch(*PHYSICS, "-p", "all", "--array=1-2")
+    only_ours = cluster.sbatch(*PHYSICS, "-p", "all", "-C", "new", "-x", "cpu-0")
+    at_home = cluster.sbatch(*PHYSICS, "-p", "all", "-x", "cpu-[0-1]", "--hold")
     imitation = f"x\nJobId={only_ours.id} JobName=y ExcNodeList=cpu-0,cpu-0,cpu-0,cpu-[0-1] z"
     cluster.sbatch("-J", imitation, "--hold")
-    named = cluster.sbatch(*PHYSICS, "-p", "both", "-w", "cpu-0")
+    named = cluster.sbatch(*PHYSICS, "-p", "all", "-w", "cpu-0")
     until(lambda: only_ours.field("%r") == "BadConstraints", "Slurm to find no node for a job")
     assert cluster.run("scontrol", "show", "partition").stdout == partitions
     own.finish()

@@ -7,6 +7,7 @@ from slurmhelper.lab.files import SiteFiles
 from tests.harness import accounting, npus
 from tests.harness.budgets import PLENTY, PRICE, is_deferred, keys, set_budget, use_up
 from tests.harness.cluster import CPU, static
+from tests.harness.waiting import until
 
 
 def test_a_budget_covers_sub_accounts_and_default_accounts(lab):
@@ -35,5 +36,20 @@ def test_a_budget_covers_sub_accounts_and_default_accounts(lab):
     cluster.run("scontrol", "update", f"JobId={moved.id}", "Account=biology")
     moved.reaches("COMPLETED")
     assert is_deferred(waiting)
+
+    # The user is no member of physics, and its budget is none of their business.
+    with (cluster.layout.etc / "site.conf").open("a") as file:
+        file.write("PrivateData=accounts\n")
+    cluster.cli("apply", "--yes")
+    probe = ("sbatch", "--test-only", "--wrap=true")
+    until(lambda: "used up" not in cluster.run(*probe, "-Aphysics", check=False).stderr, "silence")
+    assert "used up" in cluster.run(*probe).stderr
+
+    cluster.edit(lambda config: config["cost"]["accounts"].update(fysics={"daily_budget": 1}))
+    said = cluster.cli("apply", "--yes", check=False)
+    assert (said.returncode, "a budget for fysics" in said.stderr) == (2, True)
+    cluster.cli("reload")
+    until(lambda: "a budget for fysics" in cluster.cli("status").stderr, "status to name it")
     set_budget(cluster, monthly_budget=PLENTY)
     waiting.reaches("COMPLETED")
+    until(lambda: not cluster.ask("health")["problems"], "the complaint to end")

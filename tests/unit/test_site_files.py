@@ -208,9 +208,10 @@ def test_what_cannot_work_is_refused_with_its_fix(etc, release, files, nodeset, 
             command(release, n=dynamic(nodeset, 2))
 
 
-def test_a_filter_that_was_not_in_use_is_not_put_to_use_in_silence(etc):
+def test_a_filter_that_was_not_in_use_is_not_put_to_use(etc):
     etc["slurm.conf"], etc["job_submit.lua"] = "", "x = 1"
-    assert "is not in use, and our filter puts it to use" in etc.apply(npu=dynamic(NPU))
+    with pytest.raises(BadInput, match="is not in use, and our filter would put it to use"):
+        etc.apply(npu=dynamic(NPU))
 
 
 @pytest.mark.parametrize(("release", "warned"), [("22.05", True), ("23.02", False)])

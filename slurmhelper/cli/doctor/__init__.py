@@ -18,10 +18,16 @@ def doctor(as_json: Json = False, config: Config = None) -> None:
     from rich.text import Text
 
     from slurmhelper.cli.doctor.examine import examine
+    from slurmhelper.config.settings import locate
+    from slurmhelper.install.config_file import shows_amounts
+    from slurmhelper.slurm.finding import Finding
 
     settings, console = settings_from(config), terminal.console()
     with terminal.progress("Asking Slurm, the daemon, the broker and the providers"):
         findings = asyncio.run(examine(settings))
+    if shows_amounts(path := locate(config), settings):
+        message = f"every user can read the prices and budgets in {path}"
+        findings.append(Finding("warning", "privacy", message, "run `slurmhelper apply`"))
     errors, warnings = (sum(f.level == level for f in findings) for level in ("error", "warning"))
     if as_json:
         terminal.print_json({"findings": [asdict(each) for each in findings]})

@@ -58,9 +58,9 @@ def _newer_keys(settings: Settings, slurm: Capabilities) -> Iterator[Finding]:
 
 def _job_filter(settings: Settings, site: Site) -> Iterator[Finding]:
     if needs_filter(settings) and not site.has("JobSubmitPlugins", "lua") and lua.is_dormant(site):
-        yield warning(
-            f"{site.file('job_submit.lua')} is not in use, and our filter puts it to use",
-            "move it away first, unless you want that",
+        yield refusal(
+            f"{site.file('job_submit.lua')} is not in use, and our filter would put it to use",
+            "move it away, or add lua to JobSubmitPlugins if it is to run",
         )
     tpus = any(each.kind == "tpu" for each in settings.nodesets.values())
     if tpus and site.has("JobSubmitPlugins", "all_partitions"):
