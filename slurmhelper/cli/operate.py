@@ -28,7 +28,7 @@ from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.record import Action
 from slurmhelper.model.states import Cause, State
 
-Force = Annotated[bool, typer.Option("--force", help="Requeue running jobs; do not wait for them.")]
+Force = Annotated[bool, typer.Option("--force", help="Signal running jobs, and requeue them.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return when it is done.")]
 
 _ACTIONS = {

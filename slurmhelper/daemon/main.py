@@ -147,9 +147,8 @@ class _Daemon:
             clock=SystemClock(),
             open_providers=partial(open_providers, id=installation.establish(settings.state_dir)),
         )
-        if self._own:
-            ask = partial(slurmds.running_jobs, slurm, self._own.conf)
-            runtime.loop.reader.forgotten_jobs = ForgottenJobs(runtime.state, ask)
+        ask = partial(slurmds.running_jobs, slurm, self._own.conf if self._own else None)
+        runtime.loop.reader.forgotten_jobs = ForgottenJobs(runtime.state, ask)
         log.info("started", cluster=settings.cluster, slurm=str(self._release), client=slurm.name)
         # A full collection stops the event loop. This spares it the modules and the records.
         gc.collect()

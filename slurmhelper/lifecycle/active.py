@@ -7,6 +7,7 @@ from slurmhelper.lifecycle import (
     health,
     holds,
     instances,
+    interruption,
     platform_notices,
     slurm_nodes,
     teardown,
@@ -46,11 +47,15 @@ def serving(d: Draft, phase: Serving) -> None:
         rebooting(d, reboot)
         return
     instances.learn_from_listing(d)
-    if _ended_by_platform(d) or _ended_by_slurm(d) or _obey(d):
+    if _ended_by_platform(d) or _ended_by_slurm(d):
+        return
+    if not d.forced:
+        platform_notices.track_schedule(d)
+        interruption.warn_before_blackout(d, platform_notices.next_blackout(d))
+    if _obey(d):
         return
     if health.replace_if_blamed(d) or health.retire_if_degraded(d):
         return
-    platform_notices.track_schedule(d)
     if not d.busy and not d.group.static and d.seen.rolled_back:
         d.proceed(phase := replace(phase, retiring=Cause.ROLLBACK))
     elif d.seen.rolled_back and d.group.fallbacks and not d.group.single_use:
@@ -150,10 +155,10 @@ def _obey(d: Draft) -> bool:
         phase, cause, message = Deleting(), Cause.REPLACED, "it is being replaced"
     else:
         return False
-    if d.forced or slurm_nodes.drain(d, message):
+    if interruption.make_way(d, message) if d.forced else slurm_nodes.drain(d, message):
         d.move(phase, cause, message)
     else:
-        d.wait(f"draining: {message}", slurm=not d.busy)
+        d.wait(f"draining: {message}", slurm=d.forced or not d.busy)
     return True
 
 

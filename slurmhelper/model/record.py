@@ -60,6 +60,7 @@ class Claim:
     template: str | None = None
     provider: str | None = None  # None stands for the group's first
     repeated: bool = False  # the creation was sent again after a try that went unanswered
+    warned_until: float | None = None  # Its jobs have been told to save their work by then.
     queued: bool = False  # the provider holds the request, so nothing is billed yet
 
 

@@ -1,5 +1,6 @@
-"""A primary slurmctld that returns can rule from old memory. The jobs that its backup started are
-then missing, and their nodes are powered down or about to be. Only their slurmds know better."""
+"""Finding the jobs that slurmctld has forgotten. One that was killed lacks its last few seconds,
+and a primary that returns can lack all that its backup did. The nodes of those jobs then show as
+powered down, or are about to. Only their slurmds know better."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from slurmhelper.errors import Failure
 from slurmhelper.slurm import probe
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.conf_files import Reader
@@ -24,9 +25,10 @@ def jobs_in(shown: str) -> frozenset[str]:
 
 
 async def running_jobs(
-    slurm: Commands, conf: Path, addresses: Mapping[str, str | None]
+    slurm: Commands, conf: Path | None, addresses: Mapping[str, str | None]
 ) -> dict[str, frozenset[str]]:
-    """By node. A slurmd that does not answer has none. An address of None is Slurm's."""
+    """By node. A slurmd that does not answer has none. An address of None is Slurm's, and so is
+    a `conf` of None."""
     shown = await _ask(slurm, conf, addresses)
     return {node: jobs_in(text) for node, text in shown.items()}
 
@@ -38,12 +40,18 @@ async def real_memory(slurm: Commands, conf: Path, nodes: Collection[str]) -> di
     return {node: int(match[1]) for node, match in found.items() if match}
 
 
-async def _ask(slurm: Commands, conf: Path, addresses: Mapping[str, str | None]) -> dict[str, str]:
+async def _ask(
+    slurm: Commands, conf: Path | None, addresses: Mapping[str, str | None]
+) -> dict[str, str]:
     """What `scontrol show slurmd` says of each node, or nothing."""
     fields = await slurm.node_fields(list(addresses))
-    usual_port = (await slurm.configuration()).get("SlurmdPort", "6818")
-    lines = Reader(conf.parent, slurm.capabilities).lines(conf)
-    common = [line.text for line in lines if line.key not in RECORDS]
+    live = await slurm.configuration()
+    usual_port, conf = live.get("SlurmdPort", "6818"), conf or Path(live["SLURM_CONF"])
+    try:
+        lines = Reader(conf.parent, slurm.capabilities).lines(conf)
+        common = [line.text for line in lines if line.key not in RECORDS]
+    except Failure as error:
+        raise SlurmError(str(error)) from None
     host, room = socket.gethostname().partition(".")[0], asyncio.Semaphore(_AT_ONCE)
 
     async def ask(node: str) -> str:

@@ -29,7 +29,7 @@ signal.signal(signal.Signals["SIG" + sys.argv[2]], save)
 pathlib.Path(name + ".working").touch()
 time.sleep(600)
 """
-PYTHON = f"{sys.executable} -IS train.py"
+PYTHON = f"{sys.executable} -IS ../train.py"
 SAVING_SHELL = """
 [ -z "$SLURM_RESTART_COUNT" ] || {{ touch {0}.finished; exit; }}
 trap 'echo signal >>{0}.signals; sleep 5; touch {0}.saved; exit 0' {1}
@@ -60,6 +60,7 @@ def site(folder):
     program.write_text(f'#!/bin/sh\necho "$2" >>{folder}/mailbox\n')
     program.chmod(0o755)
     (folder / "mailbox").touch()
+    (folder / "train.py").write_text(TRAIN)
     # Only backfill starts a heterogeneous job.
     return f"MailProg={program}\nSchedulerParameters=bf_interval=1\n"
 
@@ -70,7 +71,6 @@ class Owner:
     def __init__(self, cluster, name, *more, kind=None):
         options, script, self.workers = kind or KINDS[name]
         self.cluster, self.name, self.folder = cluster, name, cluster.folder
-        (self.folder / "train.py").write_text(TRAIN)
         (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
         argv = ["sbatch", "--parsable", "--wait", "--mail-type=END,FAIL", "-J", name, *more]
         self.waiting = subprocess.Popen(
@@ -114,6 +114,11 @@ def submit():
         each.close()
 
 
+def preempt_all(cluster):
+    nodes = cluster.run("squeue", "-h", "-tR", "-o%N").stdout.split()
+    cluster.inject("preempt", ",".join(set(nodes)), "--action", "delete", "--notice", "1h")
+
+
 def never_shown_ended(owners):
     """Until each job's second run, as a workflow manager that polls `squeue` sees it."""
     cluster, ids = owners[0].cluster, ",".join(str(each.job.id) for each in owners)
@@ -128,7 +133,7 @@ def never_shown_ended(owners):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("cause", ["preemption"])
+@pytest.mark.parametrize("cause", ["preemption", "force", "maintenance"])
 def test_every_kind_of_job_saves_its_work_and_ends_only_once(lab, site, submit, cause):
     roomy = static(GPU | ROOMY, preemption_grace=12)
     cluster = lab(gpu=roomy | {"max_dynamic_node_count": 2}, site=lambda _: SiteFiles(site))
@@ -147,6 +152,17 @@ def test_every_kind_of_job_saves_its_work_and_ends_only_once(lab, site, submit, 
         each.sees_one_end()
     assert not (cluster.folder / "step.after").exists()
     assert [each.waiting.wait() for each in owners] == [0] * len(owners)
+
+
+@pytest.mark.long
+def test_tasks_that_outstay_the_grace_are_requeued_all_the_same(lab, site, submit):
+    cluster = lab(cpu=dynamic(ROOMY, 2, preemption_grace=2), site=lambda _: SiteFiles(site))
+    owners = [submit(cluster, name) for name in ("step", "child", "array", "het")]
+    for each in owners:
+        each.works()
+    preempt_all(cluster)
+    for each in owners:
+        each.sees_one_end(saved=False)
 
 
 @pytest.mark.long
@@ -172,8 +188,7 @@ def test_a_job_waits_for_a_daemon_that_dies_while_it_saves(lab, site, submit):
     owners = [submit(cluster, name) for name in ("step", "error", "array", "het")]
     for each in owners:
         each.works()
-    nodes = cluster.run("squeue", "-h", "-tR", "-o%N").stdout.split()
-    cluster.inject("preempt", ",".join(set(nodes)), "--action", "delete", "--notice", "1h")
+    preempt_all(cluster)
     until(lambda: all(each.has("signals") for each in owners), "the signals")
     cluster.lab.kill(Part.DAEMON)
     until(lambda: all(each.has("saved") for each in owners), "the checkpoints")

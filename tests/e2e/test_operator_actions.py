@@ -99,7 +99,7 @@ def test_an_action_on_a_busy_node_drains_it_and_waits_and_can_be_withdrawn(lab):
 
 
 def test_force_requeues_the_job_and_a_slice_is_deleted_whole(lab):
-    cluster = lab(tpu=dynamic(TPU, 2))
+    cluster = lab(tpu=dynamic(TPU, 2, preemption_grace=1))
     job = cluster.sbatch("-N2", hold=True).runs()
     assert "tpu-[0-1]" in cluster.cli("node", "delete", "tpu-1", "--force").stdout
     for node in ("tpu-0", "tpu-1"):

@@ -77,6 +77,24 @@ def test_a_job_runs_to_its_end_after_slurmctld_has_lost_its_node_state(lab):
     until(lambda: not cluster.slurmds() or "POWERED_DOWN" not in cluster.flags("cpu-0"), "no leak")
 
 
+def test_a_job_that_a_lone_slurmctld_has_forgotten_runs_to_its_end(lab):
+    cluster = lab(cpu=dynamic(CPU))
+    state, before = cluster.folder / "slurmctld", cluster.folder / "before"
+    cluster.lab.kill(Part.SLURMCTLD, signal.SIGTERM)
+    shutil.copytree(state, before)
+    cluster.lab.start(Part.SLURMCTLD)
+    job = cluster.sbatch(script="trap 'echo ended with $?' EXIT", hold=True).runs()
+    cluster.reaches("cpu-0", "ACTIVE")
+    cluster.lab.kill(Part.SLURMCTLD)
+    shutil.rmtree(state)
+    before.rename(state)
+    cluster.lab.start(Part.SLURMCTLD)
+    until(lambda: "forgotten" in cluster.ask("status")["activity"].get("cpu-0", ""), "a word")
+    job.release()
+    cluster.moved("cpu-0", "UNPROVISIONED")
+    assert "ended with 0" in job.output
+
+
 def test_a_restored_store_adopts_the_newer_instance_under_a_job(lab):
     cluster = lab(cpu=static(CPU))
     state, backup = cluster.folder / "state", cluster.folder / "backup"

@@ -312,7 +312,21 @@ def test_a_forced_deletion_does_not_wait_for_a_listing_that_fails():
     forced = record(Serving(), request=Request(Action.DELETE, True))
     fault = Fault(FaultKind.TRANSIENT, "down")
     seen = seeing("MIXED", None, jobs=RUNNING, listed_at=0, listing_fault=fault)
-    assert "down" in orders(decide(forced, seen))
+    warned = decide(forced, seen)
+    assert ([e.action for e in warned.job_effects], orders(warned)) == (["signal"], ["drain"])
+    assert "down" in orders(decide(warned.record, replace(seen, now=seen.now + 25)))
+
+
+def test_jobs_are_warned_once_in_time_to_save_their_work_before_an_instance_ends():
+    def warns(decision):
+        return [(each.action, each.until) for each in decision.job_effects]
+
+    at = partial(seeing, "MIXED", (replace(INSTANCE, ends_at=2000),), jobs=RUNNING)
+    early = decide(record(Serving()), at(now=1900))
+    assert (warns(early), early.wake_at) == ([], 1975)
+    due = decide(early.record, at(now=1975))
+    assert warns(due) == [("signal", 1995)]
+    assert warns(decide(due.record, at(now=1980))) == []
 
 
 @pytest.mark.parametrize("ending", ["COMPLETING", "STAGE_OUT"])
