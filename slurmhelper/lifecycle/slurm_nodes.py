@@ -73,7 +73,7 @@ def _set_down(d: Draft, names: Iterable[str], message: str) -> None:
         if not node.down or (node.held_by_slurm and not hold):
             d.send(NodeState.DOWN, name, hold.reason if hold else reason_for(message))
     d.skip_requeue_delay(d.jobs)
-    if d.jobs or d.seen.departed:
+    if d.busy or d.seen.departed:
         d.set(quiet_until=d.seen.now + _KILL_RETRIES)
 
 

@@ -77,7 +77,8 @@ class Loop:
         for batch in effects.batches(self._state.settings.providers):
             self.calls.start(batch)
             await asyncio.sleep(0)
-        await send_updates(self._slurm, effects, self._writer.clock.now().wall)
+        now, seen = self._writer.clock.now().wall, self._state.observed.nodes
+        await send_updates(self._slurm, effects, seen, now)
         self.job_effects.begin()
         if not self._state.facts.paused:
             await self._weights.sync()

@@ -1,13 +1,15 @@
 """Sending a turn's node updates to Slurm."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import structlog
 
 from slurmhelper import hostlist
 from slurmhelper.controller.effects import Effects
+from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
+from slurmhelper.model.nodes import NodeView
 from slurmhelper.runtime.annotations import PREFIX
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.slurm.errors import SlurmError
@@ -17,7 +19,10 @@ log = structlog.get_logger()
 _LONGEST_COVER = 60.0  # Slurm ends it then, if we cannot.
 
 
-async def send_updates(slurm: Slurm, effects: Effects, now: float) -> None:
+async def send_updates(
+    slurm: Slurm, effects: Effects, seen: Mapping[str, NodeView], now: float
+) -> None:
+    """`seen` is the reading from which the updates were decided."""
     exposed = effects.briefly_open()
     cover = await _cover(slurm, exposed, now) if exposed else None
     # Under JobRequeue=0, Slurm would fail these jobs, although they have not begun.
@@ -26,7 +31,10 @@ async def send_updates(slurm: Slurm, effects: Effects, now: float) -> None:
         if effects.requeued and effects.updates
         else []
     )
-    for nodes, state, reason in effects.grouped_updates():
+    spared = await _newly_held(slurm, effects, seen)
+    for planned, state, reason in effects.grouped_updates():
+        if not (nodes := [node for node in planned if node not in spared]):
+            continue
         about = {"nodes": hostlist.fold(nodes)[:200], "state": state.value}
         try:
             await slurm.update_nodes(nodes, state, reason)
@@ -48,6 +56,26 @@ async def send_updates(slurm: Slurm, effects: Effects, now: float) -> None:
             await slurm.unreserve(cover)
         except SlurmError as error:
             log.warning("cannot delete a reservation", name=cover, error=str(error))
+
+
+async def _newly_held(slurm: Slurm, effects: Effects, seen: Mapping[str, NodeView]) -> set[str]:
+    """The nodes that we would return to service, and that someone has drained or set DOWN since
+    the reading. Slurm has no conditional update, so this is asked at the last moment."""
+    lifting = {u.node for u in effects.updates if u.state in (NodeState.IDLE, NodeState.RESUME)}
+    try:
+        now = await slurm.some_nodes(lifting) if lifting else {}
+    except SlurmError as error:
+        log.warning("cannot read nodes before they are updated", error=str(error))
+        return lifting
+    return {
+        name
+        for name in lifting & now.keys() & seen.keys()
+        if now[name].held_by_admin and _hold(now[name]) != _hold(seen[name])
+    }
+
+
+def _hold(node: NodeView) -> tuple[bool, bool, str]:
+    return node.drained, node.down, node.reason
 
 
 async def _allow_requeue(slurm: Slurm, jobs: Collection[int]) -> list[str]:

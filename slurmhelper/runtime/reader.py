@@ -28,7 +28,7 @@ _TIMERS_LAST = 30.0
 class SlurmReader:
     def __init__(self, state: ClusterState, slurm: Slurm) -> None:
         self.problem: str | None = None
-        self.forgotten_jobs: ForgottenJobs | None = None  # only with a backup controller
+        self.forgotten_jobs: ForgottenJobs | None = None  # The simulation has none.
         self.waiting_jobs: Callable[[], Awaitable[WaitingJobs]] | None = None
         self._state = state
         self._slurm = slurm

@@ -94,6 +94,11 @@ class Commands:
             raise SlurmError("sinfo lists no node at all")
         return self._last_nodes[1]
 
+    async def some_nodes(self, names: Collection[str]) -> dict[str, NodeView]:
+        fields = ("NodeList", "StateComplete", "Reason")
+        only = [f"--nodes={hostlist.fold(names)}"] if len(names) <= _NAMES_PER_UPDATE else []
+        return parse_nodes(await self._sinfo(fields, *only), self._delimiter)
+
     async def node_facts(self, names: Collection[str]) -> dict[str, NodeFacts]:
         fields = ("NodeList", "PartitionName", "StateComplete", "Features", "GresUsed")
         text = await self._sinfo(fields, f"--nodes={hostlist.fold(names)}")

@@ -143,7 +143,7 @@ class Audit:
         self._require(not self._healthy(job), f"a signal for the healthy running job {job.id}")
 
     def requeueing(self, job):
-        warned = any(machine.troubled for machine in job.machines)
+        warned = job.state == "CONFIGURING" or any(machine.troubled for machine in job.machines)
         self._require(warned, f"job {job.id} had finished, and was requeued")
 
     def started(self, job):

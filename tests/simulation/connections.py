@@ -39,6 +39,9 @@ class SlurmConnection:
 
         return await self._call("nodes", read)
 
+    async def some_nodes(self, names):
+        return await self._call("nodes", lambda: {n: self._model.nodes[n].view() for n in names})
+
     async def inspect(self, nodes):
         def look():
             return {
