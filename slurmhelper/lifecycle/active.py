@@ -36,6 +36,8 @@ _PHASE_FOR: dict[Action, Phase] = {
     Action.REPAIR: UnderRepair(),
     Action.DELETE: Deleting(),
 }
+_NEXT_STATE_DOWN = "rebooted with nextstate=down"
+_NOT_BACK = "slurmd did not register after a reboot"
 
 
 def serving(d: Draft, phase: Serving) -> None:
@@ -82,7 +84,9 @@ def serving(d: Draft, phase: Serving) -> None:
 
 def rebooting(d: Draft, phase: Rebooting) -> None:
     """Before 26.05 a reboot gets only the cluster-wide ResumeTimeout. The node is then DOWN."""
-    if not any(node.reboot_issued for node in d.nodes.values()):
+    if phase.powered_down or (_idled_out_in_reboot(d) and not phase.power_down_asked):
+        d.proceed(phase := replace(phase, powered_down=True))
+    elif not any(node.reboot_issued for node in d.nodes.values()):
         d.proceed(Serving())
         serving(d, Serving())
         return
@@ -91,18 +95,53 @@ def rebooting(d: Draft, phase: Rebooting) -> None:
     if report := health.failed_check(d):
         health.fail_check(d, report)
         return
+    if phase.powered_down:
+        _await_registration(d, phase)
+        return
     inspections = d.seen.inspections
+    if any(node.powers_down_when_idle for node in d.nodes.values()):
+        d.proceed(phase := replace(phase, power_down_asked=True))
     if any(each.next_state_down for each in inspections.values()):
         d.proceed(phase := replace(phase, next_state_down=True))
     d.wait("")
     for name in (name for name, node in d.nodes.items() if node.reboot_timed_out):
-        if phase.next_state_down:
-            d.send(NodeState.DOWN, name, "rebooted with nextstate=down")
-        elif (found := inspections.get(name)) and found.rebooted and found.answers:
+        back = (found := inspections.get(name)) and found.rebooted and found.answers
+        overdue = d.reached(phase.began + d.seen.rules.boot_timeout)
+        if phase.next_state_down and (back or overdue):
+            d.send(NodeState.DOWN, name, _NEXT_STATE_DOWN)
+        elif back:
             slurm_nodes.resume(d, name)
-        elif d.reached(phase.began + d.seen.rules.boot_timeout):
-            d.move(Failed(), Cause.BOOT_TIMEOUT, "slurmd did not register after a reboot")
+        elif overdue:
+            d.move(Failed(), Cause.BOOT_TIMEOUT, _NOT_BACK)
             return
+
+
+def _idled_out_in_reboot(d: Draft) -> bool:
+    """Once Slurm has given up on a reboot, it counts all that time as idle."""
+    timed_out = (
+        node.reboot_timed_out and node.power in (Power.LEAVING, Power.OFF)
+        for node in d.nodes.values()
+    )
+    return not d.group.static and not d.group.slice and all(timed_out)
+
+
+def _await_registration(d: Draft, phase: Rebooting) -> None:
+    """Keep the instance, and have Slurm listen for its slurmd without giving it a job."""
+    message = "waiting for slurmd to register after a reboot"
+    d.wait(message, slurm=True)
+    if d.all_powered(Power.ON):
+        if phase.next_state_down:
+            for name in d.nodes:
+                d.send(NodeState.DOWN, name, _NEXT_STATE_DOWN)
+        if phase.next_state_down or slurm_nodes.take_back(d, message):
+            d.proceed(Serving())
+            d.wake(d.seen.now)
+    elif d.reached(phase.began + d.seen.rules.boot_timeout):
+        d.move(Failed(), Cause.BOOT_TIMEOUT, _NOT_BACK)
+    elif d.powered(Power.LEAVING):
+        slurm_nodes.keep_drained_and_off(d, message)
+    else:
+        slurm_nodes.fence(d, message)
 
 
 def _powered_down(d: Draft, phase: Serving) -> None:
