@@ -56,7 +56,8 @@ def write_config(layout: Layout, data: dict[str, Any], settings: Settings) -> No
     # Its backups must not push the site's out of their folder.
     data["backups"] = {k: v for k, v in (data.get("backups") or {}).items() if k != "folder"}
     # Credentials and TLS are for the real broker.
-    kept = {k: v for k, v in (data.get("mqtt") or {}).items() if k in ("replay", "topic_prefix")}
+    ours = ("max_rate", "protocol", "replay", "topic_prefix")
+    kept = {k: v for k, v in (data.get("mqtt") or {}).items() if k in ours}
     data["mqtt"] = kept | {"url": f"mqtt://127.0.0.1:{layout.mqtt_port}"}
     port = layout.first_node_port
     for name, count in ports_needed(settings).items():
@@ -103,7 +104,9 @@ def write_site(layout: Layout, cluster: str, slurm: Capabilities, site: SiteFile
         "topology.conf": site.topology_conf,
         "job_submit.lua": site.job_submit,
         # Otherwise slurmd would set limits on the cgroup that it inherits, which is not ours.
-        "cgroup.conf": "CgroupPlugin=disabled" if slurm.cgroups_can_be_disabled else "",
+        # Version 1 does nothing until it is used. Version 2 asks systemd for a scope at once.
+        "cgroup.conf": "CgroupPlugin="
+        + ("disabled" if slurm.cgroups_can_be_disabled else "cgroup/v1"),
     }
     for name, text in texts.items():
         if text:
@@ -129,7 +132,6 @@ def write_broker(layout: Layout, *, persistent: bool = True) -> None:
         f"persistence_location {layout.folder}/broker/",
         "autosave_on_changes true",
         "autosave_interval 1",
-        "max_queued_messages 0",
     ]
     (layout.etc / "mosquitto.conf").write_text("\n".join(lines) + "\n")
 
