@@ -36,6 +36,7 @@ from slurmhelper.model.pools import DAEMONS_TIMER
 MAX_NODES = 200_000
 MAX_SLICES = 64  # The longest list of alternative features that Slurm takes.
 FIVE_MINUTES = 300.0
+_SYSTEM_MEMORY = 256  # MB
 _MAX_SLURM_TIMEOUT = 65_000  # Slurm holds ResumeTimeout in 16 bits.
 
 
@@ -191,6 +192,14 @@ class Nodeset(Rules):
     @property
     def job_memory(self) -> int:
         return int(max(self.memory - (slurm_number(self.node_options.get("MemSpecLimit")) or 0), 0))
+
+    def with_system_memory(self) -> "Nodeset":
+        """Keep some memory from jobs, unless node_options say how much. A machine reports a few
+        percent less than its nominal size, which Slurm accepts, and its system needs some too."""
+        spare = min(self.memory // 2, self.memory - self.cpus)
+        reserved = min(_SYSTEM_MEMORY + self.memory // 20, spare)
+        options = {"MemSpecLimit": str(reserved), **self.node_options}
+        return self.model_copy(update={"node_options": options})
 
     @property
     def longest_job(self) -> float:

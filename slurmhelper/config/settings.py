@@ -260,6 +260,8 @@ class Settings(_Paths):
                 first_port, port = port, port + (nodeset.size // 100 + 1) * 100
             if first_port and first_port + nodeset.size > 65_536:
                 raise complaint((name,), "there are not enough ports for this many local nodes")
+            if not isinstance(providers[provider], LocalSettings):
+                nodeset = nodeset.with_system_memory()
             resolved[name] = nodeset.model_copy(
                 update={"provider": provider, "capacity": capacity, "first_port": first_port}
             )

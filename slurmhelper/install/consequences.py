@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
+from slurmhelper.config.slurm_options import slurm_number
 from slurmhelper.install.live import Live
 from slurmhelper.install.plan import Plan
 from slurmhelper.model.nodes import Reservation
@@ -15,6 +16,7 @@ from slurmhelper.slurm.finding import Finding, refusal, warning
 from slurmhelper.slurm.render.partitions import partitions
 from slurmhelper.slurm.render.places import has_cluster_task_prolog, installed_file
 from slurmhelper.slurm.render.site_partitions import ways_to
+from slurmhelper.slurm.site import names_in
 
 _REPLACE = "replace them afterwards, with `slurmhelper node replace`"
 _OUR_RESERVATIONS = ("slurmhelper_", "slurmhelper-")  # for maintenance, for example
@@ -123,6 +125,7 @@ def for_nodes(settings: Settings, plan: Plan, with_instances: Sequence[str]) -> 
     if reshaped := hostlist.fold(node for node in kept if before[node] != after[node]):
         message = f"{reshaped} run with other hardware settings, and Slurm may drain them"
         yield warning(message, _REPLACE)
+    yield from _less_memory(settings, plan)
     dropped = has_cluster_task_prolog(plan.site) and not plan.rendering.places.folder_on_every_host
     if dropped and settings.npu_nodesets:
         yield warning(
@@ -130,3 +133,22 @@ def for_nodes(settings: Settings, plan: Plan, with_instances: Sequence[str]) -> 
             "with an earlier start-up script are not told their devices",
             f"give those nodes the present script, and {_REPLACE}",
         )
+
+
+def _less_memory(settings: Settings, plan: Plan) -> Iterator[Finding]:
+    path = installed_file(plan.site)
+    before = {
+        node: (slurm_number(line.pairs.get("realmemory")) or 0)
+        - (slurm_number(line.pairs.get("memspeclimit")) or 0)
+        for line in (split_lines(path, plan.site.texts.get(path, "")) if path else ())
+        for node in names_in(line, "nodename")
+    }
+    for name, nodeset in settings.nodesets.items():
+        had = max((before.get(node, 0) for node in nodeset.node_names(name)), default=0)
+        if nodeset.job_memory < had:
+            yield warning(
+                f"jobs on {name} may use {nodeset.job_memory}M of a node, "
+                f"where they had {had:.0f}M",
+                "lower the --mem of any waiting job that asks for more, or set MemSpecLimit in "
+                "node_options",
+            )
