@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: An instance of {{ $labels.nodeset }} is not being deleted, and is still billed.
 
+      - alert: SlurmhelperOrphans
+        expr: slurmhelper_orphans > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances at {{ $labels.provider }} are not known to be this installation's, and may be billed for nothing. Run slurmhelper orphans.
+
       - alert: SlurmhelperEventsUndelivered
         expr: slurmhelper_undelivered_events > 0 and ignoring (part) slurmhelper_problem{part="broker"} == 1
         for: 10m

@@ -15,6 +15,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from slurmhelper.api.metrics_server import gauge, of_any_role
+from slurmhelper.api.orphans import views as orphan_views
 from slurmhelper.api.status import drain
 from slurmhelper.api.use_metrics import UseMetrics
 from slurmhelper.api.views import Health
@@ -146,6 +147,9 @@ class Metrics(Collector):
             unused[key] = unused.get(key, 0) + each.count
         meaning = "Nodes that Slurm gives no job."
         yield gauge("unavailable_nodes", meaning, unused, "nodeset", "condition")
+        orphans = Tally({(name,): 0 for name in settings.providers})
+        orphans.update((each.provider,) for each in health.orphans)
+        yield gauge("orphans", "Instances that are not known to be ours.", orphans, "provider")
         for field, meaning in (("idle_nodes", "That a pool wants."), ("ready", "That it has.")):
             sizes = {(pool.nodeset,): getattr(pool, field) for pool in health.pools}
             yield gauge(f"pool_{field}", meaning, sizes, "nodeset")
@@ -166,6 +170,8 @@ class Metrics(Collector):
         yield spent
         hourly = {(name,): rate for name, rate in rates.items()}
         yield gauge("cost_per_hour", "What the instances cost now.", hourly, "nodeset")
+        orphaned = sum(each.cost_per_hour or 0 for each in orphan_views(self._state))
+        yield gauge("orphans_cost_per_hour", "What the orphans cost now.", {(): orphaned})
         for field, meaning in (("limit", "The budget."), ("spent", "Spent in this period.")):
             values = {(each.budget,): getattr(each, field) for each in standings}
             yield gauge(f"budget_{field}", meaning, values, "budget")

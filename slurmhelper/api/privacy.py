@@ -78,6 +78,7 @@ class _Redaction:
             view,
             # The others quote libraries, and name paths and hosts.
             problems={k: v if k == "slurm" else _ASK for k, v in view.problems.items()},
+            orphans=[replace(each, cost_per_hour=None, cost=None) for each in view.orphans],
             budgets=[views.BudgetState(**_without_amounts(each)) for each in view.budgets],
             account_budgets=[views.AccountBudgetState(**_without_amounts(a)) for a in accounts],
         )

@@ -88,6 +88,27 @@ class ActOnNodes(Query[views.Affected]):
 
 
 @dataclass(frozen=True)
+class ManageNodes(Query[views.Affected]):
+    command, view = "manage", views.Affected
+    nodes: str
+    on: bool
+
+
+@dataclass(frozen=True)
+class GetOrphans(Query[views.OrphanList]):
+    command, view = "orphans", views.OrphanList
+
+
+@dataclass(frozen=True)
+class ActOnOrphans(Query[views.Done]):
+    """Adopts or deletes exactly those that the operator has seen."""
+
+    command, view = "settle-orphans", views.Done
+    instances: list[tuple[str, str]]  # each a node and an id
+    delete: bool
+
+
+@dataclass(frozen=True)
 class ReplaceNodes(Query[views.Affected]):
     command, view = "replace", views.Affected
     nodes: str | None = None

@@ -30,6 +30,7 @@ from slurmhelper.model.timestamps import Now, timestamp
 from slurmhelper.runtime.pacing import paced
 from slurmhelper.runtime.runtime import Runtime
 
+_EXEMPT = "idle, and kept up by SuspendExcNodes in slurm.conf"
 _NOT_YET_STATIC = "it becomes static once Slurm keeps it up: run `slurmhelper apply`"
 
 
@@ -176,6 +177,8 @@ def _add(view: Status, state: ClusterState, record: Record) -> None:
             view.replacing[node] = record.replacement
         if allocations := state.observed.jobs.get(node):
             view.jobs[node] = [each.job for each in allocations]
+        elif node in state.observed.exempt and record.state is State.ACTIVE and not group.static:
+            view.activity.setdefault(node, _EXEMPT)
         elif pool := state.pools.get(group.nodeset):
             if kept := pool.warm.get(group.name):
                 view.warm[node] = kept

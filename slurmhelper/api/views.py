@@ -10,6 +10,7 @@ from slurmhelper.events.envelope import CloudEvent
 from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.facts import RolloutState
 from slurmhelper.model.instance import ConsoleLog, FaultKind
+from slurmhelper.model.instance import Status as InstanceStatus
 from slurmhelper.model.pools import AutoMode
 from slurmhelper.model.record import Action, Condition, Replacement, Unavailable
 from slurmhelper.npu.ranking import Ranked
@@ -138,6 +139,28 @@ class Drain:
 
 
 @dataclass(frozen=True)
+class OrphanView:
+    """An instance with the cluster's name that is not known to be this installation's."""
+
+    provider: str
+    instance_id: str
+    node: str
+    nodeset: str
+    status: InstanceStatus
+    installation: str | None  # its label
+    since: str  # when this daemon first saw it
+    cost_per_hour: float | None  # None without a price, or if it is withheld, like the next
+    cost: float | None  # since then
+    currency: str
+
+
+@dataclass(frozen=True)
+class OrphanList:
+    orphans: list[OrphanView]
+    unlisted: list[str]  # providers whose listing is missing or out of date
+
+
+@dataclass(frozen=True)
 class BudgetState:
     """A Standing, for those who may not see its amounts."""
 
@@ -222,6 +245,9 @@ class Health:
     bookings: list[BookingView] = field(default_factory=list)
     replacements: list[ReplacementView] = field(default_factory=list)
     capacity: list[CapacityView] = field(default_factory=list)
+    installation: str | None = None
+    orphans: list[OrphanView] = field(default_factory=list)
+    unmanaged: list[str] = field(default_factory=list)  # nodes
 
 
 @dataclass(frozen=True, kw_only=True)

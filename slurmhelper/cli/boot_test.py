@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import socket
 import time
-import zlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from slurmhelper import hostlist
@@ -45,9 +43,8 @@ class BootTest:
 
     async def run(self, chosen: Group | None) -> None:
         try:
-            with self._alone():
-                await self._clear_up(sweep=not chosen)
-                await self._test(await self._choose(chosen))
+            await self._clear_up(sweep=not chosen)
+            await self._test(await self._choose(chosen))
         except SlurmError as error:
             raise Failure(str(error)) from None
 
@@ -91,6 +88,7 @@ class BootTest:
         used = {
             each.node for each in (self._status.nodes if self._status else ()) if each.instance_id
         }
+        used.update(self._status.unmanaged if self._status else ())
         if free := [each for each in unused if used.isdisjoint(each.nodes)]:
             return free[-1]  # Slurm gives out the first ones first.
         if chosen:
@@ -115,14 +113,3 @@ class BootTest:
     async def _unreserve(self) -> None:
         if self._reservation in await self._slurm.reservations():
             await self._slurm.unreserve(self._reservation)
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Or a second test would clear up the first. The kernel frees this name when we end."""
-        key = zlib.crc32(f"{self._settings.socket_path} {self._reservation}".encode())
-        with socket.socket(socket.AF_UNIX) as lock:
-            try:
-                lock.bind(f"\0slurmhelper-test-{key:08x}")
-            except OSError:
-                raise Failure(f"another test of {self._nodeset} is under way") from None
-            yield

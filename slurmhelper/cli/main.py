@@ -16,6 +16,7 @@ from slurmhelper.cli import (
     lab,
     npu,
     operate,
+    orphans,
     provider,
     simulate,
     warm,
@@ -32,7 +33,7 @@ app = typer.Typer(
 )
 for commands in (
     *(apply, configure, doctor, watch, history, cost, simulate),
-    *(operate, backup, warm, npu, provider, lab),
+    *(operate, orphans, backup, warm, npu, provider, lab),
 ):
     commands.register(app)
 

@@ -15,6 +15,7 @@ from slurmhelper.api.requests import (
     DeleteCluster,
     GetHistory,
     GetStatus,
+    ManageNodes,
     Pause,
     ReloadSettings,
 )
@@ -96,6 +97,18 @@ def _progress(status: Status, nodes: list[str]) -> Iterator[str]:
         yield f"{part}: {plain(problem)}"
 
 
+def unmanage(nodes: Nodes, config: Config = None) -> None:
+    """Leave the nodes' power and instances to you, until `node manage`."""
+    listed = hostlist.fold(Daemon(config).ask(ManageNodes(nodes, on=False)).affected)
+    print(f"slurmhelper leaves {listed} alone. Drain in Slurm what must take no job.")
+
+
+def manage(nodes: Nodes, config: Config = None) -> None:
+    """Take nodes back after `node unmanage`. An instance that no job needs is then deleted."""
+    listed = hostlist.fold(Daemon(config).ask(ManageNodes(nodes, on=True)).affected)
+    print(f"slurmhelper manages {listed}.")
+
+
 def delete_cluster(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     force: Force = False,
@@ -156,8 +169,8 @@ def register(app: typer.Typer) -> None:
     )
     for action, text in _ACTIONS.items():
         node.command(action, help=text)(_node_command(action))
-    node.command()(replace)
-    node.command()(console)
+    for each in (replace, console, unmanage, manage):
+        node.command()(each)
     cluster = typer.Typer(help="Delete the cluster, or enable it again.", no_args_is_help=True)
     cluster.command("delete")(delete_cluster)
     cluster.command("enable")(enable_cluster)

@@ -12,6 +12,7 @@ from rich.text import Text
 from slurmhelper import hostlist
 from slurmhelper.api.views import CapacityView, Drain, NodeRings, ReplacementView, Status
 from slurmhelper.cli import terminal
+from slurmhelper.cli.orphans import summary
 from slurmhelper.cli.terminal import STATE_STYLES, count, plain
 from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.facts import RolloutState
@@ -60,6 +61,8 @@ def notices(status: Status) -> Iterator[str]:
     for peer in status.pair.others if status.pair else ():
         if trouble := peer.trouble:
             yield plain(trouble)
+    if status.orphans:
+        yield f"{summary(status.orphans)}; see `slurmhelper orphans`"
     for each in status.embargoes:
         until = f" until {terminal.clock(each.until)}" if each.until else ""
         yield f"{each.nodeset} creates no nodes{until}: {plain(each.reason)}"

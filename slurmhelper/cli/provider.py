@@ -84,16 +84,22 @@ async def _test(
     import tempfile
 
     from slurmhelper.cli.boot_test import BootTest
-    from slurmhelper.providers import trial
+    from slurmhelper.providers import trial, trial_label
     from slurmhelper.providers.registry import provider_class
+    from slurmhelper.store import installation
 
     options, state = settings.providers[name], settings.state_dir
-    with tempfile.TemporaryDirectory() as scratch:
+    with trial_label.held(settings, nodeset), tempfile.TemporaryDirectory() as scratch:
         # A local platform is a folder there, with its machines and its injected faults.
         local = boot and settings.is_local(settings.nodesets[nodeset]) and _owns(state)
         # A real node keeps the real state, which may say that it is stopped on purpose.
-        apart = settings if chosen else trial.apart(settings, state if local else Path(scratch))
-        provider = provider_class(options.type)(name, options, apart)
+        apart = (
+            settings
+            if chosen or local
+            else settings.model_copy(update={"state_dir": Path(scratch)})
+        )
+        id = installation.establish(state) if chosen else trial_label.of(settings, nodeset)
+        provider = provider_class(options.type)(name, options, apart.for_installation(id))
         try:
             if boot:
                 await BootTest(settings, provider, nodeset, _say, _status(settings)).run(chosen)

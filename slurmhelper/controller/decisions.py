@@ -167,7 +167,8 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         listing_lag=provider.listing_lag if provider else 0,
         calling=group.name in observed.calling,
         unwanted=unwanted if configured else Cause.COUNT_REDUCED,
-        embargo=cooldown.reason if cooldown else state.embargo(group.nodeset, group),
+        embargo=_in_other_hands(state, record)
+        or (cooldown.reason if cooldown else state.embargo(group.nodeset, group)),
         over_budget=state.over_budget(record),
         queued=_queued(state, group, now),
         idle=pool.verdicts.get(group.name) if pool else None,
@@ -180,6 +181,19 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         fingerprint=state.settings.fingerprints.get((group.nodeset, source)),
         rolled_back=group.name in state.rolled_back,
     )
+
+
+def _in_other_hands(state: ClusterState, record: Record) -> str | None:
+    """Why the group's one machine is not to be had, if someone else has switched it on."""
+    ownership, group = state.observed.ownership, record.group
+    if (
+        record.claim
+        or group.fallbacks
+        or group.name not in ownership.orphans.get(group.provider, ())
+    ):
+        return None
+    fixed = ownership.listings[group.provider].fixed_machines
+    return "someone else has switched it on: see `slurmhelper orphans`" if fixed else None
 
 
 def _is_leaving(state: ClusterState, record: Record) -> bool:

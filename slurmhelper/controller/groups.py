@@ -19,6 +19,7 @@ class Groups:
         self.unsaved: dict[str, Record | None] = {}
         self.claimed: Counter[tuple[str, str]] = Counter()  # nodes, by nodeset and provider
         self.creating: dict[str, dict[str, None]] = defaultdict(dict)  # groups, by nodeset
+        self.unmanaged: set[str] = set()  # groups
         for record in self.records.values():
             self._count(record, 1)
         self._configured: dict[str, Group] = {}
@@ -115,6 +116,8 @@ class Groups:
 
     def _count(self, record: Record, sign: int) -> None:
         group = record.group
+        if record.unmanaged:
+            (self.unmanaged.add if sign > 0 else self.unmanaged.remove)(group.name)
         if record.claim:
             self.claimed[group.nodeset, record.provider] += sign * len(group.nodes)
         if record.state is State.CREATING and sign > 0:

@@ -24,6 +24,7 @@ class Census:
     # Of those, the groups that could take a job, and that only a reservation's jobs could take.
     usable: set[str] = field(default_factory=set)
     reserved: set[str] = field(default_factory=set)
+    exempt: set[str] = field(default_factory=set)  # groups that SuspendExcNodes keeps up
 
 
 def census(records: Iterable[Record], observed: ObservedState) -> Census:
@@ -31,7 +32,7 @@ def census(records: Iterable[Record], observed: ObservedState) -> Census:
     for record in records:
         group, phase = record.group, record.phase
         views = [observed.nodes[node] for node in group.nodes if node in observed.nodes]
-        if len(views) < len(group.nodes):
+        if len(views) < len(group.nodes) or record.unmanaged:
             continue
         if any(view.busy for view in views) or any(map(observed.jobs.get, group.nodes)):
             found.busy.append(record)
@@ -54,6 +55,8 @@ def census(records: Iterable[Record], observed: ObservedState) -> Census:
             found.usable.add(group.name)
         if any(view.flags & _RESERVED for view in views):
             found.reserved.add(group.name)
+        if any(node in observed.exempt for node in group.nodes):
+            found.exempt.add(group.name)
     # A node whose last boot failed comes last, and such nodes take turns.
     found.off.sort(key=lambda each: each.since if each.cause is Cause.COMPLETED else 0)
     return found

@@ -30,6 +30,7 @@ class SlurmReading:
     nodes: Mapping[str, NodeView]
     allocations: Sequence[Allocation] | None = None
     never_suspended: Collection[str] | None = None
+    exempt: Collection[str] | None = None  # the nodes that SuspendExcNodes keeps up just now
     inspections: Mapping[str, Inspection] | None = None
     last_busy: Mapping[str, float] | None = None  # of the idle nodes that the daemon times
     suspend_times: Mapping[str, float] | None = None  # by partition
@@ -49,6 +50,7 @@ class Listing:
     fault: Fault | None = None
     warning: Fault | None = None
     fixed_machines: bool = False
+    installation: str = ""  # the id that our own instances carry
 
     @property
     def problem(self) -> Fault | None:
@@ -128,6 +130,20 @@ class NodeAction:
     nodes: Sequence[str]
     force: bool
     supported: Mapping[str, Collection[Call]]  # by provider
+
+
+@dataclass(frozen=True)
+class SettleOrphans:
+    """An operator adopts these orphans, or has them deleted."""
+
+    instances: Collection[tuple[str, str]]  # each a node and an id
+    delete: bool
+
+
+@dataclass(frozen=True)
+class SetManaged:
+    nodes: Sequence[str]
+    on: bool
 
 
 @dataclass(frozen=True)
@@ -223,6 +239,8 @@ Input = (
     | SubAccountsRead
     | Reload
     | NodeAction
+    | SettleOrphans
+    | SetManaged
     | SetLeaving
     | SetPaused
     | SetDeleted

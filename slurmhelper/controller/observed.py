@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from slurmhelper.controller.inputs import Listing
+from slurmhelper.controller.ownership import Ownership
 from slurmhelper.model.group import Group
 from slurmhelper.model.instance import Instance
 from slurmhelper.model.jobs import Allocation
@@ -25,10 +26,12 @@ class ObservedState:
         self.inspections: Mapping[str, Inspection] = {}
         self.last_busy: Mapping[str, float] | None = None  # only from a reading until its round
         self.suspend_times: Mapping[str, float] = {}  # by partition
+        self.exempt: Collection[str] = ()  # nodes that stay up, however long they are idle
         self.check_reports: Mapping[str, str] = {}  # by node
         self.needed: set[str] = set()  # stopped groups that jobs wait for
         self.templates: dict[str, str | None] = {}  # by provider: the version in force
-        self.listings: dict[str, Listing] = {}
+        self.ownership = Ownership()
+        self.listings: dict[str, Listing] = {}  # by provider, with only our own instances
         self.listed_at: dict[str, float] = {}  # by provider: when its last good listing began
         self.unlisted: dict[str, list[str]] = {}  # by provider: working nodes that it lacks
         self.out_of_reach: set[str] = set()  # providers that no job should wait for
@@ -49,6 +52,7 @@ class ObservedState:
             for name in by_provider.keys() - providers:
                 del by_provider[name]
         self.out_of_reach.intersection_update(providers)
+        self.ownership.keep_only(providers)
 
     def call_ended(self, group: str, ticket: int) -> None:
         self.calling.discard(group)
@@ -58,6 +62,7 @@ class ObservedState:
         """Like the other `see` methods, it returns the nodes about which there is news."""
         before, self.nodes = self.nodes, nodes
         changed = _differing(before, nodes)
+        self.ownership.see_nodes(nodes, changed)
         if self._first_read:
             self._changed_at.update(dict.fromkeys(changed, now))
         self._first_read = self._first_read or now
@@ -164,6 +169,8 @@ class ObservedState:
         if not listing or listing.fault or group.name in self.calling:
             return None
         if listing.ticket < self._last_call.get(group.name, 0):
+            return None
+        if not self.ownership.undecided.isdisjoint(group.nodes):
             return None
         return tuple(each for node in group.nodes for each in listing.by_node.get(node, ()))
 

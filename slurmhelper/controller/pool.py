@@ -74,8 +74,13 @@ class Pool:
                 self.warm[name], deadline = named, math.inf
             elif counts and rank <= pool:
                 self.warm[name] = self.size.reason
-            self._keep_until(record, deadline, fresh, now)
-            if name in found.usable and self.verdicts[name].action is IdleAction.KEEP:
+            exempt = name in found.exempt
+            self._keep_until(record, math.inf if exempt else deadline, fresh, now)
+            if (
+                name in found.usable
+                and not exempt
+                and self.verdicts[name].action is IdleAction.KEEP
+            ):
                 self._renew(name, deadline, slurms_timer, fresh, now)
         self._refill(found, may_start)
 

@@ -29,6 +29,8 @@ def see_slurm(state: ClusterState, reading: SlurmReading, now: Now) -> None:
     observed.last_busy = reading.last_busy
     if reading.suspend_times is not None:
         observed.suspend_times = reading.suspend_times
+    if reading.exempt is not None:
+        observed.exempt = reading.exempt
     if reading.never_suspended is not None:
         state.queue.add(groups.make_static(reading.never_suspended, now.steady))
     if reading.waiting is not None:
@@ -47,6 +49,9 @@ def see_listing(state: ClusterState, listing: Listing, now: Now) -> None:
     observed, groups, provider = state.observed, state.groups, listing.provider
     if provider not in state.settings.providers:
         return
+    orphaned = observed.ownership.orphans.get(provider, {}).keys()
+    listing = observed.ownership.own_part(listing, groups.of, observed.calling)
+    state.wake_nodes(orphaned ^ observed.ownership.orphans.get(provider, {}).keys())
     if not listing.fault and _lacks_most(state, listing):
         listing = replace(listing, by_node={}, fault=_LACKS_MOST)
     _report(state, observed.listings.get(provider), listing, now)
@@ -74,7 +79,7 @@ def see_listing(state: ClusterState, listing: Listing, now: Now) -> None:
 
 def is_news(state: ClusterState, listing: Listing) -> bool:
     """Whether it is worth a turn of its own."""
-    before = state.observed.listings.get(listing.provider)
+    before = state.observed.ownership.listings.get(listing.provider)
     if not before or (before.problem, before.by_node) != (listing.problem, listing.by_node):
         return True
     awaited = state.groups.at(listing.provider, state.observed.awaiting_listing)
@@ -91,7 +96,22 @@ def nodes_to_inspect(state: ClusterState) -> list[str]:
         unaddressed = record and isinstance(record.phase, Rebooting) and record.phase.powered_down
         if hidden or (why.condition is Condition.REBOOTING and not unaddressed):
             nodes.append(node)
-    return nodes
+    return nodes + nodes_with_an_unknown_instance(state)
+
+
+def nodes_with_an_unknown_instance(state: ClusterState) -> list[str]:
+    """Nodes that have been up since the daemon started, and whose slurmd may run on an orphan."""
+    observed, found = state.observed, []
+    for provider, by_node in observed.ownership.orphans.items():
+        for node in by_node.keys() - observed.ownership.settled:
+            record, view = state.groups.of(node), observed.nodes.get(node)
+            if not (record and view and view.power is Power.ON and "CLOUD" in view.flags):
+                continue
+            # Someone may be at work on a server that is out of service.
+            at_work = (view.drained or view.down) and not view.busy
+            if record.state and not (at_work and observed.listings[provider].fixed_machines):
+                found.append(node)
+    return found
 
 
 def nodes_with_checks(state: ClusterState, nodes: Mapping[str, NodeView]) -> list[str]:

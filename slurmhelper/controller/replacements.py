@@ -30,7 +30,7 @@ def chosen(state: ClusterState, asked: Replace) -> list[Record]:
         raise Failure(PAUSED)
     named = records_of(state, asked.nodes) if asked.nodes else state.groups.records.values()
     records = [each for each in named if each.claim and each.group.name not in state.damaged]
-    records = [each for each in records if state.groups.is_configured(each.group)]
+    records = [e for e in records if state.groups.is_configured(e.group) and not e.unmanaged]
     if asked.outdated:
         return [each for each in records if state.is_outdated(each) and each.state not in _STOPPED]
     if stopped := [n for each in records if each.state in _STOPPED for n in each.group.nodes]:

@@ -16,6 +16,7 @@ from slurmhelper.controller.inputs import (
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.lifecycle.requests import refusal
+from slurmhelper.lifecycle.unmanaged import UNMANAGED
 from slurmhelper.model.record import Action, Record, Request
 from slurmhelper.model.states import State
 from slurmhelper.model.timestamps import Now
@@ -43,6 +44,8 @@ def act_on_nodes(state: ClusterState, asked: NodeAction, now: Now) -> None:
         why = refusal(record, action, asked.supported.get(record.provider, ()))
         if action in _NEED_SLURM and not all(map(state.observed.nodes.get, record.group.nodes)):
             why = why or "Slurm does not list it: put it in a partition, or delete it"
+        if record.unmanaged:
+            why = f"it is {UNMANAGED}"
         if record.group.name in state.damaged:
             why = None if action is Action.RESUME else DAMAGED
         if why:
@@ -79,7 +82,7 @@ def set_deleted(state: ClusterState, asked: SetDeleted, now: Now) -> None:
     if asked.on and state.facts.paused:
         raise Failure(PAUSED)
     for record in list(state.groups.records.values()) if asked.on and asked.force else ():
-        if record.state is State.ACTIVE:
+        if record.state is State.ACTIVE and not record.unmanaged:
             state.amend(replace(record, request=Request(Action.DELETE, force=True)))
     if asked.on == state.facts.deleted:
         return

@@ -6,6 +6,7 @@ from typing import Any
 from slurmhelper.controller import (
     budgets,
     decisions,
+    orphans,
     pools,
     readings,
     reloading,
@@ -38,7 +39,9 @@ from slurmhelper.controller.inputs import (
     ResetBreaker,
     SetDeleted,
     SetLeaving,
+    SetManaged,
     SetPaused,
+    SettleOrphans,
     SlurmReading,
     SubAccountsRead,
     TemplateRead,
@@ -46,6 +49,12 @@ from slurmhelper.controller.inputs import (
 )
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.timestamps import Now
+
+
+def _begin_round(state: ClusterState, asked: Decide, now: Now) -> None:
+    orphans.review(state, now)
+    decisions.begin(state, asked, now)
+
 
 _HANDLERS: dict[type[Input], Callable[[ClusterState, Any, Now], None]] = {
     SlurmReading: readings.see_slurm,
@@ -62,12 +71,14 @@ _HANDLERS: dict[type[Input], Callable[[ClusterState, Any, Now], None]] = {
     EventsExpired: results.events_expired,
     JobsPlaced: results.jobs_placed,
     Announce: results.announce,
-    Decide: decisions.begin,
+    Decide: _begin_round,
     Tick: budgets.tick,
     SubAccountsRead: budgets.see_sub_accounts,
     Reload: reloading.reload,
     NodeAction: requests.act_on_nodes,
     SetLeaving: requests.set_leaving,
+    SettleOrphans: orphans.settle,
+    SetManaged: orphans.set_managed,
     SetPaused: requests.set_paused,
     SetDeleted: requests.set_deleted,
     ResetBreaker: requests.reset_breaker,

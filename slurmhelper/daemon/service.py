@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from slurmhelper.api import status
+from slurmhelper.api import orphans, status
 from slurmhelper.api.access import Access
 from slurmhelper.api.archive import Archive
 from slurmhelper.api.console import console
@@ -38,6 +38,7 @@ from slurmhelper.api.views import Health, SlurmInUse
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.inputs import Tick
 from slurmhelper.daemon import logs, systemd, watchdog
+from slurmhelper.daemon.backups import Backups
 from slurmhelper.daemon.pair import Pair
 from slurmhelper.daemon.reload import Reloader
 from slurmhelper.daemon.warm_nodes import WarmNodes
@@ -86,6 +87,7 @@ class Service:
         runtime.loop.reader.waiting_jobs = self._waits.waiting_jobs
         self._comments = JobComments(self._waits, slurm, self._steering.turning)
         self._warm = WarmNodes(state)
+        self._backups = Backups(lambda: state.settings, store)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
         self._publisher: Publisher | None = None
         self._metrics = metrics
@@ -110,6 +112,7 @@ class Service:
         return {
             **lifecycle_handlers(self._runtime, self._see_prolog),
             **replacement_handlers(self._runtime),
+            **orphans.orphan_handlers(self._runtime),
             GetConsole: partial(console, self._runtime, self._store),
             GetHealth: self._answer_health,
             GetStatus: lambda _: status.status(self._state, self._health()),
@@ -148,6 +151,7 @@ class Service:
                     self._accounting.run(),
                     self._account_stops.run(),
                     self._comments.run(),
+                    self._backups.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
                 )
@@ -226,6 +230,7 @@ class Service:
         found["chargeback"] = None if found["slurm"] else self._accounting.problem
         found["budgets"] = None if found["slurm"] else self._account_stops.problem
         found["job comments"] = None if found["slurm"] else self._comments.problem
+        found["backups"] = None if found["store"] else self._backups.problem
         found["metrics"] = self._metrics.problem if self._metrics else None
         return {part: problem for part, problem in found.items() if problem}
 
@@ -236,6 +241,7 @@ class Service:
         state, loop, publisher = self._state, self._runtime.loop, self._publisher
         listed = state.observed.listings.keys() >= state.settings.providers.keys()
         steering = self._steering.ready or bool(self._steering.problem)
+        providers = loop.calls.providers.values()
         return Health(
             uid=os.getuid(),
             cluster=state.settings.cluster,
@@ -263,5 +269,8 @@ class Service:
             idle_timers=status.idle_timers(state),
             bookings=status.bookings(state),
             replacements=status.replacements(state),
+            installation=next((p.settings.installation for p in providers), None),
+            orphans=orphans.views(state),
+            unmanaged=orphans.unmanaged(state),
             capacity=status.capacity(state, self._runtime.writer.clock.now()),
         )

@@ -15,6 +15,7 @@ from slurmhelper.lifecycle import (
     stopped,
     teardown,
     unknown_to_slurm,
+    unmanaged,
     unprovisioned,
 )
 from slurmhelper.lifecycle.decision import Decision, Draft
@@ -77,7 +78,9 @@ def decide(record: Record, seen: Observation) -> Decision:
     holds.track(d)
     harmless = not record.claim or (isinstance(record.phase, Serving) and not d.forced)
     unlisted = not seen.listed_at and not (d.forced and seen.listing_fault)
-    if d.runs_a_job and not harmless and unlisted:
+    if unmanaged.decides(d):
+        pass
+    elif d.runs_a_job and not harmless and unlisted:
         d.wait("waiting for a first listing, since the record may be out of date", provider=True)
     else:
         unprovisioned.adopt_newer(d)

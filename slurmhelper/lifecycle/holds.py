@@ -75,6 +75,8 @@ def _lifted(hold: Hold, node: NodeView) -> bool:
 
 def _kept_out_by_us(d: Draft) -> bool:
     """Whether we may have drained the group while it was powered down."""
+    if d.record.unmanaged and not d.all_powered(Power.ON):
+        return True
     if d.record.state in (State.UNPROVISIONED, State.CREATING):
         return bool(d.seen.embargo)
     if isinstance(d.record.phase, Rebooting):

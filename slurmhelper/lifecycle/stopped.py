@@ -82,7 +82,10 @@ def stopped(d: Draft, phase: Stopped) -> None:
     unplanned, idle = record.cause is not Cause.OPERATOR, seen.rules.usual_idle_timeout
     asked = record.request != _unless(d, Action.RESUME)
     needed = unplanned and seen.needed and not seen.embargo
-    if d.having(Status.STARTING, Status.RUNNING) and (d.powered(Power.ON) or not asked):
+    running = d.having(Status.STARTING, Status.RUNNING)
+    if running and seen.fixed_machines and not (unplanned or asked or d.powered(Power.ON)):
+        d.wait("someone has switched it on, so it is left on")  # Firmware can outlast a boot.
+    elif running and (d.powered(Power.ON) or not asked):
         _start(d, accepted=True)  # Someone started it through the platform.
     elif d.powered(Power.ON):
         _await_listing(d, phase, seen.unchanged_since)

@@ -148,6 +148,7 @@ class Record:
     cooldown: Cooldown | None = None
     replacement: Replacement | None = None
     refusals: tuple[Refusal, ...] = ()  # by capacity options, since it began CREATING
+    unmanaged: bool = False  # Its power and its instances are left to the administrator.
 
     @property
     def state(self) -> State | None:

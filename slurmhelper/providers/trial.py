@@ -4,9 +4,7 @@ import asyncio
 import functools
 import time
 import uuid
-import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from slurmhelper.config.settings import Settings
@@ -22,12 +20,6 @@ _ATTEMPTS = 4
 _PAUSE = 1.0
 _CONSOLES = 2  # The other hosts of a slice tell the same story.
 _CONSOLE_PATIENCE = 15.0
-
-
-def apart(settings: Settings, state_dir: Path) -> Settings:
-    """Under a label of its own, the daemon does not take the instance for an orphan."""
-    label = f"slurmhelper-test-{zlib.crc32(settings.cluster.encode()):08x}"
-    return settings.model_copy(update={"cluster": label, "state_dir": state_dir})
 
 
 def made_up(settings: Settings, name: str) -> Group:
@@ -63,11 +55,15 @@ class Trial:
         self._patience = provider.settings.nodesets[group.nodeset].boot_timeout
         self._made: Sequence[Instance] = ()
         self._unsure = False  # whether an instance may exist that no listing has shown
+        self._earlier: set[tuple[str, str]] | None = None  # what was listed before its creation
 
     async def run(self) -> None:
-        if earlier := await self._list():
-            if self._real_nodes:
-                raise Failure(f"{earlier[0].node} has an instance: choose another with --node")
+        earlier = await self._list_all()
+        own = [each for each in earlier if self._is_own(each)]
+        if self._real_nodes and (taken := earlier if self._provider.fixed_machines else own):
+            raise Failure(f"{taken[0].node} has an instance: choose another with --node")
+        self._earlier = _keys(earlier) - _keys(own)
+        if own:
             self._say("An earlier test left an instance.")
             await self.delete()
         self._say("The provider accepts the credentials, and lists instances.")
@@ -188,8 +184,20 @@ class Trial:
             self._say(f"Deleted it in {time.monotonic() - began:.1f}s.")
 
     async def _list(self) -> list[Instance]:
+        return [each for each in await self._list_all() if self._is_own(each)]
+
+    async def _list_all(self) -> list[Instance]:
         listing = await _insist("list", self._provider.list)
         return [each for each in listing if each.node in self._group.nodes]
+
+    def _is_own(self, instance: Instance) -> bool:
+        if instance.installation:
+            return instance.installation == self._provider.settings.installation
+        # The provider keeps no label. Only a test makes an instance for a made-up node.
+        key = instance.node, instance.id
+        if self._made and self._real_nodes:
+            return key in _keys(self._made)
+        return not self._real_nodes or (self._earlier is not None and key not in self._earlier)
 
 
 def _keys(instances: Sequence[Instance]) -> set[tuple[str, str]]:

@@ -4,19 +4,21 @@ import asyncio
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
 from slurmhelper.controller.effects import Batch
 from slurmhelper.controller.inputs import CallsEnded, ConsolesRead, Listing
+from slurmhelper.controller.ownership import needs_a_label
 from slurmhelper.controller.readings import is_news
 from slurmhelper.lifecycle.outcome import Outcome
 from slurmhelper.model.effects import ProviderCall
-from slurmhelper.model.instance import Call, Fault, FaultKind
+from slurmhelper.model.instance import Call, Fault, FaultKind, Instance
 from slurmhelper.model.quotations import quoted_fault, quoted_instance
+from slurmhelper.providers import trial_label
 from slurmhelper.providers.contract import Created, Order, Provider, ProviderError
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.consoles import read_before_deletion
@@ -24,6 +26,7 @@ from slurmhelper.runtime.templates import follow_template
 from slurmhelper.runtime.writer import Writer
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 _CALL_DEADLINE = 3600.0  # A provider has its own limits. This one catches a provider without.
 _LISTING_DEADLINE = 600.0
@@ -72,7 +75,7 @@ class ProviderCalls:
         self._nudges: dict[str, asyncio.Event] = {}
         self._one_at_a_time = asyncio.Lock()
         self._listers: list[asyncio.Task[None]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     def use(self, providers: Mapping[str, Provider[Any]]) -> None:
         """Start on these providers, and close the earlier ones once their calls have ended."""
@@ -99,10 +102,31 @@ class ProviderCalls:
     def start(self, batch: Batch) -> None:
         self._spawn(self._call(batch))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def delete_orphans(
+        self, name: str, instances: Sequence[Instance]
+    ) -> asyncio.Task[Fault | None]:
+        """They belong to no group, so a failure is for the operator to repeat."""
+
+        async def delete() -> Fault | None:
+            try:
+                async with asyncio.timeout(_CALL_DEADLINE):
+                    await self.providers[name].delete(instances)
+            except Exception as error:
+                fault = _fault(error)
+                log.warning("cannot delete orphans", provider=name, error=fault.message)
+                return fault
+            finally:
+                for nudge in self._nudges.values():
+                    nudge.set()
+            return None
+
+        return self._spawn(delete())
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _call(self, batch: Batch) -> None:
         about = {"provider": batch.provider, "nodeset": batch.nodeset, "groups": len(batch.items)}
@@ -149,6 +173,7 @@ class ProviderCalls:
                 listing,
                 warning=provider.warning and quoted_fault(provider.warning),
                 fixed_machines=provider.fixed_machines,
+                installation=provider.settings.installation,
             )
             self._arrived[name] = listing
             if nudged or is_news(state, listing):
@@ -173,14 +198,19 @@ class ProviderCalls:
         ticket, began = next(self._tickets), self._writer.clock.now().steady
         try:
             async with asyncio.timeout(_LISTING_DEADLINE):
-                return Listing.of(
-                    provider.name, ticket, began, map(quoted_instance, await provider.list())
-                )
+                listed = trial_label.claim_abandoned(await provider.list(), provider.settings)
+                record_of = self._writer.state.groups.of
+                if adopted := [
+                    each for each in listed if needs_a_label(record_of(each.node), each)
+                ]:
+                    with contextlib.suppress(ProviderError):  # The next listing tries again.
+                        await provider.adopt(adopted)
+                return Listing.of(provider.name, ticket, began, map(quoted_instance, listed))
         except Exception as error:
             return Listing(provider.name, ticket, began, fault=quoted_fault(_fault(error)))
 
 
-async def _close(providers: Mapping[str, Provider[Any]], after: list[asyncio.Task[None]]) -> None:
+async def _close(providers: Mapping[str, Provider[Any]], after: list[asyncio.Task[Any]]) -> None:
     if after:
         await asyncio.wait(after)
     await asyncio.gather(*(each.close() for each in providers.values()), return_exceptions=True)

@@ -12,6 +12,7 @@ from slurmhelper.controller.restarts import stopped_by_platform
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import Inspection, NodeView, Power
 from slurmhelper.runtime.clock import monotonic, time_of_programs
+from slurmhelper.runtime.exemptions import ExemptionReader
 from slurmhelper.runtime.forgotten_jobs import ForgottenJobs
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.slurm.commands import never_suspended
@@ -32,6 +33,7 @@ class SlurmReader:
         self.waiting_jobs: Callable[[], Awaitable[WaitingJobs]] | None = None
         self._state = state
         self._slurm = slurm
+        self._exemptions = ExemptionReader(state, slurm)
         self._jobs_due = self._inspection_due = self._timers_due = 0.0
         self._timers_for: object = None  # the settings, when Slurm's timers were last read
         self._inspecting: asyncio.Task[Mapping[str, Inspection]] | None = None
@@ -58,7 +60,7 @@ class SlurmReader:
         nodes = await slurm.nodes()
         if self.forgotten_jobs:
             nodes = await self.forgotten_jobs.mark(nodes)
-        reading = SlurmReading(nodes)
+        reading = SlurmReading(nodes, exempt=await self._exemptions.exempt(nodes, hinted))
         doubtful = nodes_to_inspect(state)
         if hinted or doubtful or monotonic() >= self._jobs_due or self._differ(nodes):
             self._jobs_due, began = 0, time_of_programs()

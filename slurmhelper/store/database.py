@@ -32,7 +32,10 @@ from slurmhelper.store.usage import with_usage, write_usage
 
 _CONSOLES_KEPT = 500
 _PAGES_AT_ONCE = 1000
-_SET_ASIDE = "Move it away and start again: running instances are adopted, and history is lost."
+_SET_ASIDE = (
+    "Run `slurmhelper restore` with a backup, such as one in the folder `backups` beside it. "
+    "Without one, move it away and start again: running instances are adopted, and history is lost."
+)
 
 
 class Database:

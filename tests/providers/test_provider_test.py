@@ -1,6 +1,7 @@
 """`slurmhelper provider test`, as a site runs it."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from itertools import takewhile
 
 import pytest
 
+from slurmhelper.lab.files import SiteFiles
 from slurmhelper.providers.contract import FaultKind
 from tests.harness.cluster import CPU, dynamic
 from tests.harness.waiting import until
@@ -29,20 +31,20 @@ def run(config, *arguments):
     return subprocess.run(command(config, *arguments), capture_output=True, text=True)
 
 
-def test_it_creates_lists_and_deletes_under_a_label_that_the_daemon_ignores(folder):
+def test_it_creates_lists_and_deletes_as_an_installation_of_its_own(folder):
     google = CloudTpu(folder)
     with google.server:
         done = run(google.config(), "work")
     assert done.returncode == 0, done.stderr
     assert "Listed trial-work-1: running, at 127.0.0.1" in done.stdout
     (made,) = google.sent("nodes_create")
-    assert made["labels"]["slurmhelper-cluster"].startswith("slurmhelper-test-")
+    assert made["labels"]["slurmhelper-installation"].startswith("test-")
     assert google.count() == 0
     assert not list((folder / "ours").iterdir())
 
 
 def test_a_refusal_is_explained_and_the_clusters_own_instances_stay(site):
-    own = {"m1": {"id": "m1", "node": "trial-work-0", "cluster": "ours"}}
+    own = {"m1": {"id": "m1", "node": "trial-work-0", "cluster": "ours", "installation": "1"}}
     (site.folder / "machines.json").write_text(json.dumps(own))
     with site.refusing(FaultKind.QUOTA):
         done = run(site.config(), "work")
@@ -80,6 +82,20 @@ def test_an_interruption_deletes_the_instance(site, number, shell):
     assert site.count() == 0
 
 
+def test_the_daemon_reports_a_tests_instance_and_deletes_it_once_the_test_is_killed(site, lab):
+    stalling = ["sh", "-c", '"$@"; while kill -0 $PPID; do sleep 0.2; done', "sh"]
+    provider = site.options() | {"create": stalling + site.options()["create"], "poll_interval": 1}
+    cluster = lab(keys={"providers": {"it": provider}}, work=dynamic(CPU, price={"compute": 3}))
+    with subprocess.Popen(command(cluster.layout.config, "work")) as process:
+        try:
+            (orphan,) = until(lambda: cluster.ask("status")["orphans"], "the report")
+        finally:
+            process.kill()
+    assert (orphan["node"], orphan["cost_per_hour"]) == ("trial-work-0", 3)
+    cluster.event("node.orphan", "trial-work-0")
+    until(lambda: site.count() == 0, "its deletion")
+
+
 def test_a_real_server_must_be_named_and_must_be_off(folder):
     rack = Rack(folder)
     with rack.server:
@@ -114,6 +130,23 @@ def is_as_before(cluster, node):
     assert "slurmhelper-test" not in cluster.run("scontrol", "show", "res").stdout
     assert cluster.slurm_node(node).get("Comment", "") == ""
     return node not in cluster.slurmds()
+
+
+def test_the_job_of_a_boot_gets_no_credentials(lab, folder):
+    prolog = folder / "task-prolog"
+    prolog.write_text(f"#!/bin/sh\nenv >>{folder}/seen\n")
+    prolog.chmod(0o755)
+    cluster = lab(site=lambda _: SiteFiles(slurm_conf=f"TaskProlog={prolog}"), work=dynamic(CPU))
+    # Slurm's commands would log in with the token, and the lab has no key for that.
+    (shims := folder / "bin").mkdir()
+    for name in ("scontrol", "sinfo", "squeue", "scancel"):
+        real = shutil.which(name, path=cluster.env["PATH"])
+        (shims / name).write_text(f'#!/bin/sh\nunset SLURM_JWT\nexec {real} "$@"\n')
+        (shims / name).chmod(0o755)
+    secrets = ("SLURM_JWT=secret", "CLOUD_KEY=secret", f"PATH={shims}:{cluster.env['PATH']}")
+    cluster.run("env", *secrets, *command(cluster.layout.config, "work", "--boot"))
+    seen = (folder / "seen").read_text()
+    assert ("SLURM_JOB_ID" in seen, "secret" in seen) == (True, False)
 
 
 def test_boot_runs_a_job_at_each_option_and_shows_the_console_of_a_failure(lab, folder):
@@ -153,7 +186,7 @@ def test_no_users_job_gets_the_node_of_a_boot_that_is_killed_or_interrupted(lab)
         killed.kill()
     interrupted, said = hanging()
     with interrupted:
-        assert "An earlier test left work-0 reserved.\nDeleted" in said
+        assert "An earlier test left work-0 reserved." in said
         job = cluster.sbatch()
         until(lambda: job.field("%r") != "None", "Slurm to consider the job")
         assert job.state == "PENDING"

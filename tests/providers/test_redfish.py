@@ -10,6 +10,7 @@ from slurmhelper.providers.conformance import Conformance, attempt, create, orde
 from slurmhelper.providers.contract import FaultKind, ProviderError, Status
 from slurmhelper.providers.registry import load_settings, open_providers
 from tests.harness.cluster import CPU, dynamic
+from tests.harness.waiting import until
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 from tests.providers.platforms.rack import PASSWORD, Rack
 from tests.providers.platforms.web import Server
@@ -100,17 +101,33 @@ async def test_a_silent_bmc_makes_its_running_server_unknown_and_stops_nothing_e
     assert listed == {"work-0": Status.UNKNOWN, "work-1": Status.RUNNING}
 
 
-async def test_critical_health_is_a_host_error_unless_it_is_ignored(platform):
+async def test_critical_health_degrades_a_running_server_unless_it_is_ignored(platform):
     platform.switch("work-0", "On")
     platform.edits["work-0"] = {"Status": {"Health": "Critical"}}
-    assert (await platform.provider().list())[0].status is Status.FAILED
-    assert (await platform.provider(check_health=False).list())[0].status is Status.RUNNING
+    (server,) = await platform.provider().list()
+    assert (server.status, server.degraded) == (Status.RUNNING, "the BMC reports critical health")
+    assert not (await platform.provider(check_health=False).list())[0].degraded
+
+
+async def test_a_server_is_ours_only_from_our_power_on_until_it_is_off(platform):
+    provider = platform.provider(listing_lag=0)
+    platform.switch("work-1", "On")
+    created = await attempt(provider, orders_for(provider, 2))
+    assert [each.message for each in created.faults.values()] == [
+        "someone else has switched work-1 on"
+    ]
+    assert [bool(each.installation) for each in await provider.list()] == [True, False]
+    platform.switch("work-0", "Off")
+    for _ in range(2):
+        await provider.list()
+    platform.switch("work-0", "On")
+    assert [each.installation for each in await provider.list()] == ["", ""]
 
 
 async def test_a_server_that_leaves_the_configuration_is_listed_until_it_is_deleted(platform):
     platform.switch("work-4", "On")
     platform.switch("work-3", "On")
-    assert await platform.provider().list()
+    await platform.provider().adopt(await platform.provider().list())
     platform.switch("work-3", "Off")
     smaller = platform.provider(nodeset={"max_dynamic_node_count": 1})
     await smaller.delete(await smaller.list())
@@ -254,6 +271,31 @@ async def test_no_capacity_on_a_repeat_leaves_no_server_of_the_first_try_on(plat
 def test_a_job_powers_servers_on_and_idleness_powers_them_off(platform, lab):
     cluster = lab_on(lab, platform, dynamic(CPU, 2, idle_timeout=2))
     run_a_job_and_idle_out(cluster, platform, ["work-0", "work-1"])
+
+
+@pytest.mark.long
+def test_servers_in_a_persons_hands_stay_on_and_a_lost_supply_costs_no_job(platform, lab):
+    platform.switch("work-0", "On")
+    cluster = lab_on(lab, platform, dynamic(CPU, 3, idle_timeout=600))
+    until(lambda: "DRAIN" in cluster.flags("work-0"), "jobs to be kept off")
+    cluster.update("work-2", "State=DRAIN", "Reason=firmware")
+    platform.switch("work-2", "On")
+    job = cluster.sbatch(hold=True).runs()
+    assert "2 orphans (work-[0,2])" in cluster.cli("status").stderr
+
+    platform.edits["work-1"] = {"Status": {"Health": "Critical"}}
+    until(lambda: "critical health" in cluster.slurm_node("work-1")["Reason"], "a drain")
+    assert (job.finish().starts, job.nodes) == (1, ["work-1"])
+    cluster.moved("work-1", "UNPROVISIONED")
+    assert {node for node, _, _ in platform.resets} == {"work-1"}
+
+    cluster.cli("orphans", "work-0", "--adopt")
+    cluster.usable("work-0")
+    cluster.cli("node", "unmanage", "work-2")
+    assert platform.count() == 1
+    cluster.cli("node", "manage", "work-2")
+    until(lambda: platform.count() == 0, "the server to be switched off")
+    assert cluster.slurm_node("work-2")["Reason"] == "firmware"
 
 
 def test_a_server_that_fails_its_check_stays_off_and_its_job_moves(platform, lab):

@@ -166,7 +166,9 @@ class SlurmConnection:
 
     async def requeue(self, label):
         def requeue():
-            self._world.audit.requeueing(job := self._job(label))
+            if (job := self._job(label)).state == "PENDING":
+                raise SlurmError("Job is pending execution")
+            self._world.audit.requeueing(job)
             self._model.requeue(job, self._world.now)
 
         await self._call("requeue", requeue)

@@ -8,9 +8,10 @@ from typing import Any
 
 import aiomqtt
 
-from slurmhelper import program
+from slurmhelper import hostlist, program
 from slurmhelper.api.views import Health
 from slurmhelper.cli.doctor.files import obstacle
+from slurmhelper.cli.orphans import summary
 from slurmhelper.config.providers import LocalSettings
 from slurmhelper.config.settings import Settings
 from slurmhelper.events import connection
@@ -26,6 +27,7 @@ _FIXES = {
     "steering": "check `squeue` as SlurmUser, slurm.timeout, and that Licenses has npugate",
     "faulty NPUs": "let SlurmUser run jobs there, as with `sacctmgr add user slurm account=root`",
     "store": "see that state_dir is mounted, has space, and belongs to the daemon's user",
+    "backups": "give backups.folder room, and let the daemon write there (ReadWritePaths=)",
     "configuration": "correct the file: `slurmhelper check` tries it",
     "metrics": "choose another port in the metrics section, and restart the daemon",
 }
@@ -65,6 +67,13 @@ def daemon(health: Health, user: pwd.struct_passwd | None) -> Iterator[Finding]:
         yield Finding("warning", "daemon", "it is paused", "slurmhelper unpause")
     if health.deleted:
         yield Finding("warning", "daemon", "the cluster is deleted", "slurmhelper cluster enable")
+    if health.orphans:
+        fix = "`slurmhelper orphans` lists them, and can --adopt or --delete them"
+        yield Finding("warning", "orphans", summary(health.orphans), fix)
+    if health.unmanaged:
+        nodes = hostlist.fold(health.unmanaged)[:200]
+        message = f"unmanaged, so neither created nor deleted: {nodes}"
+        yield Finding("warning", "nodes", message, f"slurmhelper node manage {nodes}")
     for each in health.embargoes:
         message = f"{each.nodeset} creates no nodes: {each.reason}"
         fix = f"remove the cause, then run `slurmhelper breaker reset {each.nodeset}`"

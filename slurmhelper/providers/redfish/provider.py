@@ -1,8 +1,11 @@
-"""The provider contract over BMCs. A server is ours because the configuration names it, and its
-instance's id is its node's name."""
+"""The provider contract over BMCs. An instance's id is its node's name.
+
+A server that is on is ours only if a note says that we switched it on or adopted it.
+"""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -44,6 +47,8 @@ class RedfishProvider(Provider[RedfishSettings]):
         self._bmcs = Bmcs(options)
         self._power = Power(self._bmcs, options)
         self._notes = Notes(settings.state_dir, name)
+        self._switching: set[str] = set()  # nodes that are being switched on
+        self._off_since: dict[str, float] = {}  # by node, while it has a note
         self._configured = {
             node: Note(group.nodeset, url)
             for group in settings.groups
@@ -68,12 +73,19 @@ class RedfishProvider(Provider[RedfishSettings]):
 
         async def inspect(node: str) -> System:
             system = await self._bmcs.read(self._configured[node].bmc)
+            if system.power != "Off" and node not in await asyncio.to_thread(self._notes.read):
+                raise ProviderError(FaultKind.NO_CAPACITY, f"someone else has switched {node} on")
             self._power.check_fit(node, system)
             return system
 
         async def switch(node: str, system: System) -> None:
-            await asyncio.to_thread(self._notes.write, node, self._configured[node])
-            await self._power.on(system)
+            self._switching.add(node)
+            try:
+                await asyncio.to_thread(self._notes.write, node, self._configured[node])
+                await self._power.on(system)
+            finally:
+                self._switching.discard(node)
+                self._off_since.pop(node, None)
 
         for node in nodes:
             if not self.options.serves(node):
@@ -148,20 +160,32 @@ class RedfishProvider(Provider[RedfishSettings]):
         if faults and len(faults) == len(readings):
             raise ProviderError(faults[0].kind, faults[0].message, faults[0].retry_after)
         self.warning = _warning(dict(zip(servers, readings, strict=True)))
-        listed = []
+        listed, off = [], []
         for (node, note), seen in zip(servers.items(), readings, strict=True):
             if isinstance(seen, System) and (seen.power != "Off" or note.held):
                 listed.append(self._describe(node, note, seen))
-                if node not in notes:  # It was on before we came, or the notes were lost.
-                    with contextlib.suppress(ProviderError):
-                        await asyncio.to_thread(self._notes.add, node, note)
-            elif isinstance(seen, System) and node not in self._configured:
-                with contextlib.suppress(ProviderError):  # Whoever switches it on next owns it.
-                    await asyncio.to_thread(self._notes.erase, node)
+            elif isinstance(seen, System) and node in notes:
+                off.append(node)
             elif isinstance(seen, Fault) and node in notes:
                 unknown = self._instance(node, note.nodeset, Status.UNKNOWN)
                 listed.append(replace(unknown, message=seen.message, held=note.held))
-        return listed
+        await self._forget(off)
+        ours = self.settings.installation
+        return [replace(each, installation=ours if each.node in notes else "") for each in listed]
+
+    async def _forget(self, off: Sequence[str]) -> None:
+        """Drops the notes of servers that stay off, since whoever switches one on next owns it."""
+        now, lag = time.monotonic(), self.options.listing_lag
+        self._off_since = {n: self._off_since.get(n, now) for n in off if n not in self._switching}
+        for node, since in list(self._off_since.items()):
+            # A BMC can show a server as off for a while after it was told to start.
+            if node not in self._configured or (now > since + lag and node not in self._switching):
+                with contextlib.suppress(ProviderError):
+                    await asyncio.to_thread(self._notes.erase, node)
+
+    async def adopt(self, instances: Sequence[Instance]) -> None:
+        for node in (each.id for each in instances if each.id in self._configured):
+            await asyncio.to_thread(self._notes.add, node, self._configured[node])
 
     async def close(self) -> None:
         await self._bmcs.close()
@@ -179,9 +203,8 @@ class RedfishProvider(Provider[RedfishSettings]):
         status = _STATUS.get(system.power, Status.UNKNOWN)
         instance = replace(self._instance(node, note.nodeset, status), held=note.held)
         if status is Status.RUNNING and system.critical and self.options.check_health:
-            return replace(
-                instance, status=Status.FAILED, message="the BMC reports critical health"
-            )
+            # It may be no more than one of two power supplies.
+            return replace(instance, degraded="the BMC reports critical health")
         return instance
 
     def _instance(self, node: str, nodeset: str, status: Status) -> Instance:

@@ -1,0 +1,45 @@
+"""The daily backup of the store, and the removal of the oldest."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+
+from slurmhelper.config.settings import Settings
+from slurmhelper.store import backup
+from slurmhelper.store.files import StoreError
+from slurmhelper.store.threaded import ThreadedStore
+
+log = structlog.get_logger()
+
+_CHECK_EVERY = 60.0
+
+
+class Backups:
+    def __init__(self, settings: Callable[[], Settings], store: ThreadedStore) -> None:
+        self.problem: str | None = None
+        self._settings = settings
+        self._store = store
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._back_up_if_due()
+                self.problem = None
+            except StoreError as error:
+                if not self.problem:
+                    log.error("cannot back the store up", error=str(error))
+                self.problem = str(error)
+            await asyncio.sleep(_CHECK_EVERY)
+
+    async def _back_up_if_due(self) -> None:
+        settings = self._settings()
+        if not (keep := settings.backups.keep):
+            return
+        folder = settings.backups.folder or settings.state_dir / backup.FOLDER
+        daily = backup.Daily(folder, settings.cluster, keep)
+        if made := await asyncio.to_thread(
+            daily.make_if_due, self._store.snapshot, settings.state_dir, time.time()
+        ):
+            log.info("backed the store up", file=str(made))
