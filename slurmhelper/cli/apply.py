@@ -102,11 +102,13 @@ def _say(progress: str) -> None:
 
 
 def _show(work: "Application") -> None:
-    folder = work.plan.rendering.places.folder
-    programs = []
+    places = work.plan.rendering.places
+    folder, programs = places.folder, []
     for change in work.plan.changes:
         if change.mode and change.path.is_relative_to(folder):
             programs.append(str(change.path.relative_to(folder)))
+        elif change.path == places.node_programs and change.after:
+            print(f"{change.path} gets this release's programs for our nodes.\n")
         else:
             print(*(plain(line.expandtabs()) for line in change.diff()), "", sep="\n")
     steps = [

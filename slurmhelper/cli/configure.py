@@ -82,7 +82,11 @@ def render(
 
 def startup_script(
     platform: Annotated[
-        str, typer.Argument(metavar="PLATFORM", help="gce, ec2, openstack or redfish.")
+        str,
+        typer.Argument(
+            metavar="PLATFORM",
+            help="A provider's type: gce, ec2, openstack, redfish, command, or a plugin's.",
+        ),
     ],
     conf_server: Annotated[
         str,

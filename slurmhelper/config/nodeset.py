@@ -23,6 +23,7 @@ from slurmhelper.config.values import (
     Duration,
     IdleTimeout,
     Interval,
+    IntervalOrNever,
     Memory,
     Moment,
     Name,
@@ -90,7 +91,7 @@ class Nodeset(Rules):
     warm: Warm = Warm()
     max_unavailable: MaxUnavailable = "1"
     revision: Annotated[str, BeforeValidator(str)] = ""
-    end_without_controller: Interval | None = None
+    end_without_controller: IntervalOrNever | None = None  # None: see config/ending.py
     features: Features = ()
     node_options: NodeOptions = Field(default_factory=dict)
     partition_options: PartitionOptions = Field(default_factory=dict)
@@ -154,6 +155,11 @@ class Nodeset(Rules):
         return DAEMONS_TIMER if self.timed_by_daemon else math.ceil(self.usual_idle_timeout)
 
     @property
+    def ends_itself_after(self) -> float | None:
+        """The seconds that `end_without_controller` gives, if it gives any."""
+        return None if isinstance(wait := self.end_without_controller, str) else wait
+
+    @property
     def made_from(self) -> dict[str, object]:
         """The keys that an instance keeps from its creation."""
         keys = {"cpus", "memory", "sockets", "threads_per_core", "max_run_duration", "revision"}
@@ -161,7 +167,7 @@ class Nodeset(Rules):
         if self.accelerator:
             hardware = self.accelerator.model_dump(mode="json", exclude_defaults=True)
             found["accelerator"] = {k: v for k, v in hardware.items() if k != "policy"}
-        return found | ({"ends_itself": True} if self.end_without_controller else {})
+        return found | ({"ends_itself": True} if self.ends_itself_after else {})
 
     def groups_at_once(self, up: int) -> int:
         """That may be out for a replacement, when so many groups have instances."""

@@ -34,6 +34,12 @@ class ProviderSettings(Section):
         keys = own if self.instance_keys is None else set(self.instance_keys)
         return self.model_dump(mode="json", include=keys, exclude_defaults=True)
 
+    @property
+    def power_off_ends_bill(self) -> bool:
+        """Whether a machine that powers itself off costs less. If so, an idle one does that by
+        default when it has lost its controller."""
+        return False
+
     def serves(self, node: str) -> bool:
         """Whether it can have an instance under that name. If not, it is not asked."""
         return True
@@ -63,6 +69,10 @@ class CommandSettings(ProviderSettings):
     repair: Argv | None = None
     console: Argv | None = None
     timeout: Interval = 300
+
+    @property
+    def power_off_ends_bill(self) -> bool:
+        return True
 
     @model_validator(mode="after")
     def _can_return(self) -> "CommandSettings":

@@ -126,6 +126,15 @@ def _idle_timeout(value: object) -> float | str:
     return parsed if isinstance(parsed, str) else _positive(parsed)
 
 
+def _interval_or_never(value: object) -> float | str:
+    if lowered(value) == "never":
+        return "never"
+    try:
+        return _positive(parse_duration(value))
+    except ValueError as error:
+        raise ValueError(f"{error}; `never` works too") from None
+
+
 def _name(text: str) -> str:
     # Names go into Slurm's configuration, Lua, file names and MQTT topics as they are.
     if not _NAME.fullmatch(text):
@@ -161,6 +170,7 @@ def lowered(value: object) -> object:
 AnyCase = BeforeValidator(lowered)
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Interval = Annotated[Duration, AfterValidator(_positive)]
+IntervalOrNever = Annotated[float | Literal["never"], BeforeValidator(_interval_or_never)]
 IdleTimeout = Annotated[float | Literal["auto", "never"], BeforeValidator(_idle_timeout)]
 Memory = Annotated[int, BeforeValidator(parse_memory), PlainSerializer(lambda size: f"{size}M")]
 Amount = Annotated[float, BeforeValidator(parse_amount)]

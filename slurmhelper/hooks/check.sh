@@ -1,5 +1,4 @@
-# NODE SECONDS PROGRAM...: runs the health check. The daemon learns of a failure from the node's
-# Comment, which changes no state in Slurm.
+# NODE SECONDS PROGRAM...: runs the health check. If it fails, `verdict` says how.
 run_check() {
     checked=$1 limit=$2 said=$(mktemp) status=0
     shift 2
@@ -15,8 +14,11 @@ run_check() {
     *) how="exit status $status" ;;
     esac
     echo "slurmhelper: the health check failed: $how" >&2
-    until scontrol update NodeName="$checked" Comment="slurmhelper check: $how${lines:+: $lines}"; do
-        sleep 5
-    done
+    verdict=$how${lines:+: $lines}
     return 1
+}
+
+# The daemon learns of a failure from the node's Comment, which changes no state in Slurm.
+report_check() {
+    until scontrol update NodeName="$checked" Comment="slurmhelper check: $verdict"; do sleep 5; done
 }

@@ -126,11 +126,11 @@ npu_variables() {
         set -- ${answer:-failed Python did not run}
         kind=$1
         case $kind in
-        foreign) return ;;
-        failed) # No device is safer than those of other jobs.
+        foreign) return 0 ;;
+        failed) # It would use the devices of other jobs, or be billed for devices that it lacks.
             shift
-            printf 'print slurmhelper: cannot tell which NPUs this job has, so it sees none: %s\n' "$*"
-            devices=-
+            printf 'print slurmhelper: cannot tell which NPUs this job has, so its task fails: %s\n' "$*"
+            exit 1
             ;;
         *) prefix=$2 devices=$3 master=$4 peers=$5 ;;
         esac
@@ -164,7 +164,6 @@ npu_variables() {
     /tmp/slurmhelper-hccl-*) echo "unset RANK_TABLE_FILE" ;;
     esac
     echo "export SLURMHELPER_RANK_TABLE=$rank_table"
-    [ "$kind" = failed ] ||
-        echo "export SLURMHELPER_NPUS=$job $SLURMD_NODENAME $prefix $devices ${indices:--} $master $peers"
+    echo "export SLURMHELPER_NPUS=$job $SLURMD_NODENAME $prefix $devices ${indices:--} $master $peers"
     list_given
 }

@@ -47,7 +47,7 @@ tpu_variables() {
         done
         [ -z "$used" ] || slices=$((slices + 1)) coordinator=${coordinator:-$first}
     done
-    [ -n "$hosts" ] || return
+    [ -n "$hosts" ] || return 0
 
     offer TPU_WORKER_ID "${TPU_WORKER_ID-}" "$worker"
     offer TPU_WORKER_HOSTNAMES "${TPU_WORKER_HOSTNAMES-}" "${hosts%,}"

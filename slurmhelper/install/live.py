@@ -59,7 +59,7 @@ def not_in_force(rendered: str, live: Live, fix: str = APPLY) -> Iterator[Findin
 
     missing_nodes = []
     for line in split_lines(Path(), rendered):
-        key, value = line.text.partition("=")[0], line.pairs[line.key]
+        key, value = line.text.partition("=")[0], line.pairs.get(line.key, "")
         if key in (*_LISTS, *_PROGRAMS) and (missing := _items(value) - live.items(key)):
             yield wrong(f"slurmctld runs without {','.join(sorted(missing))} in {key}")
         elif key == "NodeName":

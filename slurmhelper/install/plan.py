@@ -15,6 +15,7 @@ from slurmhelper.slurm.conf_files import Line, read_text, split_lines
 from slurmhelper.slurm.render import lua, output
 from slurmhelper.slurm.render.output import Rendering
 from slurmhelper.slurm.render.places import (
+    NODE_PROGRAMS,
     Places,
     has_cluster_task_prolog,
     installed_file,
@@ -85,7 +86,7 @@ def make_plan(
     ]
     theirs = _site_texts(site, rendering) | _job_submit(site, rendering, earlier)
     changes += [Change(path, current_text(path), text) for path, text in theirs.items()]
-    for path in map(slurm_conf.with_name, (*OUR_FILES.values(), LOCAL_NPU_FILE)):
+    for path in map(slurm_conf.with_name, (*OUR_FILES.values(), LOCAL_NPU_FILE, NODE_PROGRAMS)):
         if path not in rendering.files and is_ours(text := current_text(path) or ""):
             changes.append(Change(path, text, None))
     changes.append(_checksum(site.texts, theirs, places.folder / "checksum"))

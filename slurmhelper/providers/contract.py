@@ -64,6 +64,8 @@ class Provider(ABC, Generic[Options]):
     options_type: ClassVar[type[ProviderSettings]] = ProviderSettings
     # A node's name stands for one machine, which is only switched on and off.
     fixed_machines: ClassVar[bool] = False
+    # Its part of the start-up script: shell text that defines `find_node`, which sets `node`.
+    startup_part: ClassVar[str] = ""
     # Set by `list`: a fault that concerns only some machines, so that the listing still holds.
     warning: Fault | None = None
 

@@ -31,5 +31,3 @@ has_notice() {
 pause() { sleep 2; }
 EOF
 }
-
-#<PER_BOOT>

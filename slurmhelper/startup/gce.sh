@@ -33,30 +33,6 @@ pause() { ask 20 'preempted?wait_for_change=true&timeout_sec=10' >/dev/null || s
 EOF
 }
 
-# A slice goes as a whole, so only its first host, which runs the job's script, deletes it.
-ending() {
-    api=${CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE:-https://compute.googleapis.com/compute/v1/}
-    if [ -n "$group" ]; then
-        path='zones/${zone##*/}/instanceGroupManagers/$(ask instance/attributes/slurmhelper-group)'
-        first=$(metadata attributes/slurmhelper-first-host) otherwise=false
-        [ "$first" = "$name" ] || worker=another
-    elif [ -z "$worker" ]; then
-        path='zones/${zone##*/}/instances/$(ask instance/name)' otherwise='systemctl poweroff'
-    else
-        api=${CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU:-https://tpu.googleapis.com/}v2/
-        path='locations/${zone##*/}/nodes/$(ask instance/attributes/instance-id)' otherwise=false
-    fi
-    echo '#!/bin/sh'
-    [ "${worker:-0}" != 0 ] || cat <<EOF
-ask() { curl -sSf --max-time 10 --noproxy '*' -H 'Metadata-Flavor: Google' "$service/\$1"; }
-zone=\$(ask instance/zone)
-ask instance/service-accounts/default/token |
-    sed -n 's/.*"access_token" *: *"\([^"]*\)".*/Authorization: Bearer \1/p' |
-    curl -sSf --max-time 60 -X DELETE -H @- "${api}projects/\$(ask project/project-id)/$path" ||
-    $otherwise
-EOF
-}
-
 # A machine that resumes does not boot, and Slurm waits for slurmd to register again.
 mkdir -p "$units/suspend.target.wants"
 printf '[Unit]\nAfter=suspend.target\n[Service]\nType=oneshot\nExecStart=systemctl restart slurmd\n' \

@@ -16,5 +16,3 @@ find_node() {
     fi
     node=$(printf '%s\n' "$about" | sed -n 's/.*"slurmhelper_node" *: *"\([^"]*\)".*/\1/p')
 }
-
-#<PER_BOOT>

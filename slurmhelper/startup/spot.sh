@@ -1,10 +1,8 @@
 if functions=$(spot_functions) && [ -n "$functions" ]; then
-    printf '#!/bin/sh\n%s\n' "$functions" >"$programs/spot"
+    printf '#!/bin/sh\n. %s\n%s\n' "$run/settings" "$functions" >"$programs/spot"
     cat >>"$programs/spot" <<'END_OF_PROGRAM'
 # Passes a spot notice on by draining this node. The daemon then signals the jobs, since it must
 # know which of them to requeue.
-. "${0%/*}/settings"
-export PATH
 
 # Compute Engine begins the shutdown together with its notice, so systemd's TERM means one last look.
 trap 'stopping=yes' TERM
@@ -30,7 +28,6 @@ END_OF_PROGRAM
 After=slurmd.service slurmstepd.scope ${node}_slurmstepd.scope munge.service
 After=network-online.target nss-lookup.target nss-user-lookup.target remote-fs.target autofs.service
 [Service]
-Environment=SLURM_CONF=/run/slurmhelper-node/conf/this-node.conf
 ExecStart=$programs/spot
 Restart=on-failure
 KillMode=mixed

@@ -326,10 +326,12 @@ async def test_the_console_log_is_the_latest_and_is_decoded(platform):
 
 
 async def test_only_an_instance_that_may_end_itself_is_deleted_by_its_poweroff(platform):
+    await one_instance(platform, nodeset={"end_without_controller": "never"})
+    await one_instance(platform, nodeset={"static_node_count": 1})
     await one_instance(platform)
-    await one_instance(platform, nodeset={"end_without_controller": "30m"})
     launches = platform.sent("RunInstances")
     assert [each.get("InstanceInitiatedShutdownBehavior") for each in launches] == [
+        None,
         None,
         "terminate",
     ]

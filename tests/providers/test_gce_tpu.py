@@ -63,3 +63,13 @@ async def test_a_zone_that_is_named_twice_lists_its_slices_once(platform):
     provider = platform.provider(zones=["us-central1-a"] * 2)
     made = await create(provider, orders_for(provider, 1))
     assert len(await provider.list()) == len(made)
+
+
+async def test_hosts_get_the_sites_account_or_else_a_token_that_can_only_write_logs(platform):
+    _, tpu = await one_slice(platform)
+    scopes = {each.rpartition("/")[2] for each in tpu["serviceAccount"]["scope"]}
+    assert scopes == {"logging.write", "monitoring.write"}
+
+    email = "training@project.iam.gserviceaccount.com"
+    _, tpu = await one_slice(platform, tpu=platform.options()["tpu"] | {"service_account": email})
+    assert tpu["serviceAccount"] == {"email": email}

@@ -1,12 +1,12 @@
-"""How the start-up scripts read their cloud's metadata."""
+"""The start-up scripts, as far as they need no systemd: metadata, steps and size."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
-from tests.providers.platforms.hosts import SCRIPTS, node_learnt, run_startup, start_up
+from slurmhelper.errors import BadInput
+from slurmhelper.startup.script import assemble
+from tests.providers.platforms.hosts import node_learnt, run_startup, start_up
 from tests.providers.platforms.metadata import MetadataService
 
 NOVA = "/openstack/latest/meta_data.json"
@@ -21,8 +21,10 @@ METADATA = {
 KEYS = [("ec2", SECOND_TAG), ("gce", WORKER), ("gce", NODES), ("openstack", NOVA)]
 
 
-def script(platform):
-    return (SCRIPTS / f"{platform}.sh").read_text()
+def script(platform, prepare=":"):
+    text = assemble(platform)
+    assert text.count("\n    :\n") == 1
+    return text.replace("\n    :\n", f"\n{prepare}\n")
 
 
 @pytest.mark.parametrize(("platform", "key"), KEYS)
@@ -51,32 +53,77 @@ def test_a_config_drive_is_read_in_place_of_the_service(folder):
     with MetadataService({NOVA: 403}) as service:
         done, node, _ = start_up(script("openstack"), folder, service)
     assert (done.returncode, node) == (0, "b"), done.stderr
-    assert (folder / "slurmhelper.sh").read_text() == script("openstack")  # for its next boot
 
 
-@pytest.mark.parametrize(("node", "worker", "deletes"), [("a", "1", True), ("b", "0", False)])
-def test_in_an_instance_group_names_count_and_the_first_host_ends_the_slice(
-    folder, node, worker, deletes
-):
-    metadata = {
-        "name": f"{node}-n0123456789",
-        "zone": "projects/42/zones/here-a",
-        "/computeMetadata/v1/project/project-id": "site",
-        "service-accounts/default/token": '{"access_token":"dummy"}',
-        "attributes/slurmhelper-group": "slice",
-        "attributes/slurmhelper-first-host": "a-n0123456789",
-        WORKER: worker,
-        (group := "/projects/site/zones/here-a/instanceGroupManagers/slice"): ["{}", 404],
-    }
-    with MetadataService(metadata) as service:
-        api = f"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={service.url}/\n"
-        assert start_up(api + script("gce"), folder, service)[1] == node
-        path = f"{folder}:{os.environ['PATH']}"
-        subprocess.run(folder / "end", env=os.environ | {"PATH": path}, check=True)
-    assert (metadata[group] == [404]) == deletes
+def test_in_an_instance_group_a_hosts_name_counts_and_not_its_number():
+    metadata = {"name": "a-n0123456789", "attributes/slurmhelper-group": "slice", WORKER: "1"}
+    assert node_learnt(script("gce"), metadata | {NODES: "a b"}) == "a"
 
 
 def test_an_on_demand_instance_has_no_watcher(folder):
     with MetadataService(METADATA["ec2"] | {"instance-life-cycle": "on-demand"}) as service:
         assert start_up(script("ec2"), folder, service)[1] == "b"
     assert not list(folder.rglob("*spot*"))
+
+
+@pytest.mark.parametrize(
+    ("platform", "metadata"),
+    [
+        ("gce", {"name": "debug"}),
+        ("gce", {"name": "my-node"}),
+        ("gce", {"name": "a-x0123456789", NODES: "a-x0123456789 a;b"}),
+        ("ec2", {"ami-launch-index": "0"}),
+    ],
+)
+def test_a_machine_that_we_did_not_create_starts_no_slurmd(platform, metadata):
+    done, node, asked = run_startup(script(platform), metadata)
+    assert (done.returncode, node, asked) == (1, None, [])
+    assert "slurmhelper did not create" in done.stderr
+
+
+@pytest.mark.parametrize("platform", ["gce", "ec2", "redfish"])
+def test_slurmd_starts_last_and_only_if_the_preparation_succeeds(platform):
+    metadata = METADATA.get(platform, {})
+    _, _, asked = run_startup(script(platform, "systemctl start autofs"), metadata)
+    assert (asked[0], asked[-1]) == ("start autofs", "restart slurmd")
+    for failing in ("false", "exit 0"):
+        done, _, asked = run_startup(script(platform, failing), metadata)
+        assert (done.returncode, asked) == (1, [])
+        assert done.stderr.endswith("slurmhelper: failed while running prepare\n")
+
+
+def test_the_script_keeps_its_settings_for_the_next_boot_and_from_jobs(folder):
+    with MetadataService(METADATA["ec2"]) as service:
+        start_up(script("ec2", "echo 'mounting $HOME'"), folder, service)
+        saved = folder / "start"
+        assert f"ExecStart=/bin/sh {saved}\n" in (folder / "slurmhelper-node.service").read_text()
+        assert saved.stat().st_mode & 0o077 == 0
+        done, node, _ = start_up(f"exec sh {saved}", folder, service)
+    assert (done.stdout, node) == ("mounting $HOME\n", "b")
+
+
+def test_ec2s_users_have_at_least_4_kb_of_user_data_for_their_own_lines():
+    servers = "controller-1.example.org:6817,controller-2.example.org:6817"
+    assert 16 * 1024 - len(assemble("ec2", servers).encode()) >= 4096
+
+
+def test_a_plugin_brings_its_own_part(folder, monkeypatch):
+    (about := folder / "mycloud-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: mycloud\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[slurmhelper.providers]\nmycloud = mycloud:MyCloud\n")
+    part = "# For MyCloud.\nfind_node() { node=mine-7; }\n"
+    (folder / "mycloud.py").write_text(
+        "from slurmhelper.providers.contract import Provider\n"
+        f"class MyCloud(Provider):\n    startup_part = {part!r}\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+    assert script("mycloud").startswith("#!/bin/sh\n# For MyCloud.\n")
+    assert node_learnt(script("mycloud"), {}) == "mine-7"
+
+
+@pytest.mark.parametrize(
+    ("platform", "said"), [("local", "has no start-up"), ("x", "one of .*gce")]
+)
+def test_a_platform_without_a_script_is_refused(platform, said):
+    with pytest.raises(BadInput, match=said):
+        assemble(platform)

@@ -28,7 +28,6 @@ class Instance:
     cluster: str
     machine: object = None
     startup: object = None  # the start-up script's result
-    asked_to_delete: tuple = ()
     deleted: threading.Event = field(default_factory=threading.Event)
     thread: threading.Thread = None
 
@@ -69,9 +68,6 @@ class Cloud(contextlib.ExitStack):
             asker = next((e for e in self.instances.values() if e.address == request.client), None)
             if not asker:  # Its watcher's last request.
                 return None
-            if request.method == "DELETE":  # As Google's API is asked.
-                asker.asked_to_delete = request.path, request.headers["Authorization"]
-                return Response(body={})
             return metadata_reply(request, asker.metadata, self._server.lock)
         asked = json.loads(request.body)
         if asked["action"] == "console":
@@ -98,16 +94,12 @@ class Cloud(contextlib.ExitStack):
         node, nodes = order["nodes"][index], " ".join(order["nodes"])
         metadata = {
             "name": f"{node}-n0123456789",
-            "zone": "projects/42/zones/here-a",
-            "/computeMetadata/v1/project/project-id": "site",
-            "service-accounts/default/token": '{"access_token":"dummy","expires_in":3599}',
             "attributes/slurmhelper-preemption": "delete",
             "ami-launch-index": str(index),
             "tags/instance/slurmhelper:nodes:0": nodes,
         }
         if order["slice"]:
             metadata["attributes/agent-worker-number"] = str(index)
-            metadata["attributes/instance-id"] = order["slice"]
             metadata["attributes/slurmhelper-nodes"] = nodes
         taken = {each.number for each in self.instances.values()}
         number = next(n for n in itertools.count(_FIRST_ADDRESS) if n not in taken)  # So, reused.
@@ -130,8 +122,6 @@ class Cloud(contextlib.ExitStack):
                     export GCE_METADATA_HOST={self._server.host}
                     export AWS_EC2_METADATA_SERVICE_ENDPOINT={self._server.url}
                     export OPENSTACK_METADATA_URL={self._server.url}
-                    export CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={self._server.url}/compute/v1/
-                    export CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU={self._server.url}/
                     /root/startup
                 """)
                 print(f"--- the start-up of {instance.node}\n{instance.startup.stderr}")

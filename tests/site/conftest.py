@@ -17,6 +17,7 @@ AccountingStorageTRES=gres/gpu
 DefMemPerCPU=100
 DefMemPerGPU=4000
 JobRequeue=0
+SlurmdTimeout=45
 {"" if RELEASE == "22.05" else "SuspendExcStates=DRAIN"}
 Prolog=/opt/site/prolog.d/*
 TaskProlog=/opt/site/hooks/task-prolog

@@ -159,9 +159,7 @@ def test_a_later_apply_reaches_a_running_node_and_spares_its_job(rig):
     assert rig.controller.sh("sinfo -h -o %R | sort -u | xargs") == "batch cpu npu tpu"
 
     node = rig.cloud.of("cpu-0").machine
-    assert node.sh("systemctl is-active slurmhelper-refresh.timer") == "active"
-    node.sh("systemctl start slurmhelper-refresh.service")  # As the timer does within a minute.
-    assert "cpu-[0-3]" in node.sh("cat /run/slurmhelper-node/conf/slurmhelper.conf")
+    until(lambda: "cpu-[0-3]" in node.sh("cat /run/slurm/conf/slurmhelper.conf"), "the new files")
     assert job.field("%T") == "RUNNING"
     job.finish()
     wide = rig.submit("-p cpu -N2 -w cpu-[0,3]", RESOLVE, hold=True)

@@ -1,7 +1,5 @@
 """Checks, a health checker, replacement and a lost controller, on separate hosts."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from tests.harness.waiting import until
@@ -18,9 +16,10 @@ printf '<%s>' "$@" >/home/check-arguments
 def site(rig):
     rig.controller.sh("slurmhelper cluster delete --yes --wait; slurmhelper cluster enable")
     health = {"check": ["/opt/site/check", *AWKWARD], "replace_reasons": "NHC:"}
-    keys = {"health": health, "end_without_controller": "1s", "max_boot_failures": 9}
+    keys = {"health": health, "max_boot_failures": 9}
     nodesets = {name: rig.nodesets[name] | keys for name in ("cpu", "tpu")}
     nodesets["cpu"] |= {"partition_options": {"MaxNodes": 4, "OverSubscribe": "NO"}}
+    nodesets["cpu"] |= {"end_without_controller": "5s", "max_dynamic_node_count": 4}
     rig.cloud.images["cpu"] = "gce", lambda machine: machine.write("/opt/site/check", CHECK, 755)
     rig.cloud.images["tpu"] = rig.cloud.images["cpu"]
     rig.nodesets = nodesets | {"npu": rig.nodesets["npu"]}
@@ -57,37 +56,29 @@ def test_a_drain_from_the_node_and_a_new_revision_each_bring_a_new_instance(site
 
 
 def test_without_a_controller_only_a_node_without_a_job_ends_itself(site):
-    job = site.submit("-p cpu -N2 -w cpu-[0-1] --mem=10", hold=True).runs()
-    short = site.submit("-p cpu -w cpu-1 --mem=10", hold=True).runs()
-    site.submit("-p cpu -w cpu-2").finish()
-    slice_job = site.submit("-p tpu -N2", hold=True).runs()
-    script, peer, idle, host = map(site.cloud.of, ("cpu-0", "cpu-1", "cpu-2", "tpu-0"))
-    for each in (script, peer, idle, host):
-        assert each.machine.sh("systemctl is-active slurmhelper-watch.timer") == "active"
-        each.machine.sh("systemctl stop slurmhelper-watch.timer")
+    """This site has no PrologFlags, so nothing tells the second node of a job about it."""
+    job = site.submit("-p cpu -N2 -w cpu-[0,2] --mem=10", hold=True).runs()
+    finished = site.submit("-p cpu -w cpu-1 --mem=10 --requeue", hold=True).runs()
+    site.submit("-p cpu -w cpu-3").finish()
+    script, peer, done, idle = map(site.cloud.of, ("cpu-0", "cpu-2", "cpu-1", "cpu-3"))
+    until(lambda: peer.machine.sh("ls /run/slurmhelper-node/jobs"), "the peer to learn of its job")
 
-    def look(*instances, times=2):
-        """As the timer does once a minute. Each try at a dead controller takes seconds."""
-        with ThreadPoolExecutor() as pool:
-            command = "systemctl start slurmhelper-watch.service;" * times
-            list(pool.map(lambda each: each.machine.sh(command), instances))
+    def has_ended(instance):
+        return instance.machine.run("test -e /run/ended").returncode == 0
 
-    idle.machine.sh("systemctl stop munge")
-    look(script, peer, idle, host)
-    assert not idle.asked_to_delete
-    idle.machine.sh("systemctl start munge")
+    for each in (script, peer, done, idle):  # A container's poweroff would take its files with it.
+        systemctl = '#!/bin/sh\n[ "$1" = poweroff ] || exec /bin/systemctl "$@"\n: >/run/ended\n'
+        each.machine.sh("mv /usr/bin/systemctl /usr/bin/systemctl.real")
+        each.machine.write("/usr/bin/systemctl", systemctl.replace("ctl ", "ctl.real "), 755)
     site.controller.sh("systemctl stop slurmctld")
     try:
-        for ending, where in ((slice_job, host), (short, peer)):
-            (site.home / f"release-{ending.id}").touch()
-            until(lambda on=where.machine: not on.sh("pgrep -u alice", check=False), "its end")
-        look(script, peer, idle, host)
+        (site.home / f"release-{finished.id}").touch()
+        until(lambda: has_ended(idle), "the idle node's end", 240)
+        idle.machine.sh("rm /run/ended")
+        until(lambda: has_ended(idle), "one more round", 240)
+        assert [*map(has_ended, (script, peer, done))] == [False] * 3
     finally:
         site.controller.sh("systemctl start slurmctld")
-    assert [each.asked_to_delete for each in (script, peer, idle, host)] == [
-        (),
-        (),
-        ("/compute/v1/projects/site/zones/here-a/instances/cpu-2-n0123456789", "Bearer dummy"),
-        ("/v2/projects/site/locations/here-a/nodes/tpu-slice0", "Bearer dummy"),
-    ]
     job.finish()
+    finished.finish()
+    assert finished.output == "started\n"

@@ -217,3 +217,11 @@ def test_ranks_follow_the_devices_numbers_and_server_ids_are_unique():
 @pytest.mark.parametrize("name", ["devices.py", "rank_table.py"])
 def test_a_nodes_programs_have_the_syntax_of_python_3_6(name):
     ast.parse(files("slurmhelper.hooks").joinpath(name).read_text(), feature_version=(3, 6))
+
+
+def test_a_task_whose_devices_cannot_be_learnt_fails_and_says_why(task, folder):
+    env = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "npu-0", "SLURM_CONF": str(folder / "empty")}
+    (folder / "empty").touch()
+    done = subprocess.run([folder / "hooks/task-prolog"], env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stdout.startswith("print slurmhelper: cannot tell which NPUs this job has")

@@ -35,5 +35,9 @@ class Ec2Settings(ProviderSettings):
     def instance_location(self) -> set[str]:
         return super().instance_location | {f"region {self.region}"}
 
+    @property
+    def power_off_ends_bill(self) -> bool:
+        return True
+
     def objection(self, name: str, nodeset: Nodeset) -> tuple[str, str] | None:
         return ("accelerator", "EC2 has no TPU slices") if nodeset.kind == "tpu" else None

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from slurmhelper.config.ending import ending_nodes
 from slurmhelper.config.settings import Settings
 from slurmhelper.providers.cloud.creation import Creator, Launched, Traits
 from slurmhelper.providers.cloud.ledger import Launch, Ledger
@@ -105,7 +106,9 @@ class Ec2Provider(Provider[Ec2Settings]):
         return {}
 
     def _request(self, launch: Launch) -> dict[str, Any]:
-        nodes, nodeset = launch.nodes, self.settings.nodesets[launch.nodeset]
+        nodes = launch.nodes
+        # Not if a static node shares the request: a shutdown by hand must not destroy that one.
+        ends_itself = set(nodes) <= set(ending_nodes(self.settings, launch.nodeset))
         tagged = tags.for_launch(self.settings, launch.nodeset, launch.id, nodes)
         instance_type, _, subnet = launch.place.partition("/")
         spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
@@ -128,7 +131,7 @@ class Ec2Provider(Provider[Ec2Settings]):
             "InstanceType": instance_type,
             "SubnetId": subnet,
             # By default, an instance that powers itself off only stops, and its disks are billed.
-            "InstanceInitiatedShutdownBehavior": nodeset.end_without_controller and "terminate",
+            "InstanceInitiatedShutdownBehavior": ends_itself and "terminate",
             "InstanceMarketOptions": self._spot and {"MarketType": "spot", "SpotOptions": spot},
         }
         return {key: value for key, value in request.items() if value}

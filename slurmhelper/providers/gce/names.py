@@ -18,7 +18,6 @@ HELD = "slurmhelper-held"
 GROUP = "slurmhelper-group"  # on the hosts of a slice, also a metadata key
 # Metadata keys, which the start-up script reads.
 NODES = "slurmhelper-nodes"
-FIRST_HOST = "slurmhelper-first-host"
 PREEMPTION = "slurmhelper-preemption"
 
 JOB_GROUP = "slurmhelper-flex"  # the stem of the instance group of a job's flex-start VMs

@@ -116,6 +116,10 @@ class GceSettings(ProviderSettings):
             *(f"zone {z}" for z in zones),
         }
 
+    @property
+    def power_off_ends_bill(self) -> bool:
+        return not (self.tpu or self.tpu_topology or self.reservation)
+
     def objection(self, name: str, nodeset: Nodeset) -> tuple[str, str] | None:
         accelerator, duration = nodeset.accelerator, nodeset.max_run_duration
         if not isinstance(accelerator, Tpu):
@@ -125,6 +129,11 @@ class GceSettings(ProviderSettings):
             return "provider", "expected one with a tpu section or a tpu_topology"
         elif mismatch := self._mismatch(accelerator.type):
             return "accelerator", mismatch
+        elif nodeset.ends_itself_after:
+            return "end_without_controller", (
+                "a slice is billed until it is deleted, and hosts that may delete slices would "
+                "let any job delete another's: remove this key"
+            )
         if self.provisioning == "flex-start" and not 0 < (duration or 0) <= _LONGEST_FLEX_START:
             return "max_run_duration", "expected a duration of at most 7d for flex-start"
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurmhelper.config.accelerators import Tpu
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.providers.cloud.ledger import Launch
-from slurmhelper.providers.gce.names import FIRST_HOST, GROUP, NODES, PREEMPTION, node_in
+from slurmhelper.providers.gce.names import GROUP, NODES, PREEMPTION, node_in
 from slurmhelper.providers.gce.options import GceSettings
 from slurmhelper.providers.gce.readings import is_spot
 from slurmhelper.providers.web import Json
@@ -13,6 +13,7 @@ from slurmhelper.providers.web import Json
 _MODELS = {"spot": "SPOT", "flex-start": "FLEX_START", "reserved": "RESERVATION_BOUND"}
 # In a group, these models have one possible action and no run duration. The daemon ends them.
 _ACTIONS_IN_A_GROUP = {"SPOT": "STOP", "RESERVATION_BOUND": "DELETE"}
+_LOG_SCOPES = [f"https://www.googleapis.com/auth/{api}.write" for api in ("logging", "monitoring")]
 
 
 def template_path(options: GceSettings) -> str:
@@ -50,7 +51,7 @@ def vm_properties(
     if aliases := "".join(f"{name} {node}\n" for name, node in nodes.items() if not node_in(name)):
         metadata[NODES] = aliases
     if options.tpu_topology:
-        metadata |= {GROUP: labels[GROUP], FIRST_HOST: next(iter(nodes))}
+        metadata[GROUP] = labels[GROUP]
     elif is_spot(scheduling) and scheduling.get("instanceTerminationAction") == "DELETE":
         metadata[PREEMPTION] = "delete"
     if metadata:
@@ -134,6 +135,8 @@ def tpu_node(
     assert tpu
     assert isinstance(accelerator, Tpu)
     network = {"network": tpu.network, "subnetwork": tpu.subnetwork}
+    # Any job can fetch its host's token, and Compute Engine's default account is often an Editor.
+    account = {"email": tpu.service_account} if tpu.service_account else {"scope": _LOG_SCOPES}
     ours = {"startup-script": script, NODES: " ".join(launch.nodes)}
     return {
         "acceleratorType": accelerator.type,
@@ -147,5 +150,5 @@ def tpu_node(
             "spot": options.provisioning == "spot",
             "reserved": options.provisioning == "reserved",
         },
-        **({"serviceAccount": {"email": tpu.service_account}} if tpu.service_account else {}),
+        "serviceAccount": account,
     }

@@ -2,7 +2,7 @@
 . "$1"
 count=$2
 shift 2
-(shift "$count"; run_check "$@") || exec sleep 2147483647
+(shift "$count"; run_check "$@" || { report_check; exit 1; }) || exec sleep 2147483647
 
 index=0
 for word; do

@@ -58,6 +58,6 @@ class OpenStackSettings(ProviderSettings):
     def objection(self, name: str, nodeset: Nodeset) -> tuple[str, str] | None:
         if nodeset.kind == "tpu":
             return "accelerator", "OpenStack has no TPU slices"
-        if nodeset.end_without_controller:
+        if nodeset.ends_itself_after:
             return "end_without_controller", "a Nova server that shuts down is not deleted"
         return None

@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import sys
-from importlib.resources import files
 from pathlib import Path
 
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.slurm.conf_files import read_text
+from slurmhelper.slurm.render.node_programs import hook_source
 from slurmhelper.slurm.render.places import Places
 from slurmhelper.slurm.render.prolog import prolog_script
 from slurmhelper.slurm.render.task_prolog import node_launchers
@@ -26,12 +26,8 @@ def interpreter() -> str:
     raise Failure("the hooks need a Python whose path has no spaces, such as /usr/bin/python3")
 
 
-def hook_source(module: str) -> str:
-    return files("slurmhelper.hooks").joinpath(f"{module}.py").read_text()
-
-
 def _python(module: str, call: str) -> str:
-    return f"#!{interpreter()} -IS\n{HEADER}\n{hook_source(module)}\n\n{call}\n"
+    return f"#!{interpreter()} -IS\n{HEADER}\n{hook_source(f'{module}.py')}\n\n{call}\n"
 
 
 def launchers(
@@ -51,7 +47,7 @@ def launchers(
     waiting = "\n".join(
         [
             f"exec {shlex.quote(interpreter())} -IS - \"$began\" <<'END_OF_PYTHON'",
-            hook_source("notify"),
+            hook_source("notify.py"),
             f"prolog({socket!a}, {patience!a})",
             "END_OF_PYTHON",
         ]

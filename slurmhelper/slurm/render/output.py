@@ -17,6 +17,7 @@ from slurmhelper.slurm.render import (
     launchers,
     lua,
     node_notes,
+    node_programs,
     nodes,
     partitions,
     site_partitions,
@@ -50,14 +51,17 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
             list(cluster.cluster_lines(settings, places, slurm, site)),
             list(nodes.node_lines(settings, site)),
             list(partitions.partition_lines(settings, site)),
-            list(node_notes.note_lines(settings)),
+            list(node_notes.note_lines(settings, places, site)),
         ],
         "gres.conf": [list(gres.gres_lines(settings, places, site))],
         "topology.conf": [list(topology.topology_lines(settings, site))],
     }
     loaded_by = [name for name, sections in parts.items() if any(sections)]
     hooks = launchers.launchers(settings, places, slurm, site)
+    # Before the file that includes it, so that Slurm can read them at every moment.
+    for_nodes = {places.node_programs: _conf(node_programs.program_lines(settings))}
     files = {
+        **(for_nodes if settings.has_remote_nodes else {}),
         **{places.hook(name): text for name, text in hooks.items()},
         **dict.fromkeys(gres.stand_in_devices(settings, places), ""),
         places.filter: lua.job_submit(settings, slurm, site),

@@ -8,6 +8,8 @@ from slurmhelper.errors import BadInput
 from slurmhelper.slurm.conf_files import split_lines
 from slurmhelper.slurm.site import OUR_FILES, Site
 
+NODE_PROGRAMS = "slurmhelper-node.conf"
+
 
 @dataclass(frozen=True)
 class Places:
@@ -23,6 +25,10 @@ class Places:
     @property
     def filter(self) -> Path:
         return self.folder / "job_submit.lua"
+
+    @property
+    def node_programs(self) -> Path:
+        return (self.beside or self.folder) / NODE_PROGRAMS
 
     def part_of(self, name: str) -> Path:
         """Our part of the site's slurm.conf, gres.conf or topology.conf."""

@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from importlib.resources import files
 
 from slurmhelper import hostlist, program
 from slurmhelper.config.settings import Settings
 from slurmhelper.slurm.render import gres
+from slurmhelper.slurm.render.node_programs import hook_source
 from slurmhelper.slurm.render.places import Places
 from slurmhelper.slurm.site import HEADER, Site
 
@@ -22,17 +22,13 @@ def node_launchers(
     if nodesets:
         nodes = (node for name, each in nodesets.items() for node in each.node_names(name))
         lines += [f"case $SLURMD_NODENAME in {_pattern(nodes)}) ;; *) {end} ;; esac"]
-        ours = [_source("variables.sh"), *_tpu(settings), *_npu(settings, places, site, python)]
-        lines += ["(", *ours, ")"] if theirs else ours
+        ours = [hook_source("variables.sh"), *_tpu(settings), *_npu(settings, places, site, python)]
+        lines += ["(", *ours, ") || exit"] if theirs else ours
     launchers = {"task-prolog": "\n".join([*lines, end, ""])}
     if settings.npu_nodesets:
         head = f"#!{python} -IS\n{HEADER}\n"
-        launchers["rank-table"] = f"{head}{_source('rank_table.py')}\n\nmain(sys.argv[1:])\n"
+        launchers["rank-table"] = f"{head}{hook_source('rank_table.py')}\n\nmain(sys.argv[1:])\n"
     return launchers
-
-
-def _source(name: str) -> str:
-    return files("slurmhelper.hooks").joinpath(name).read_text()
 
 
 def _pattern(nodes: Iterable[str]) -> str:
@@ -42,7 +38,7 @@ def _pattern(nodes: Iterable[str]) -> str:
 
 def _tpu(settings: Settings) -> Iterator[str]:
     if slices := [group.nodes for group in settings.groups if group.kind == "tpu"]:
-        yield _source("tpu.sh")
+        yield hook_source("tpu.sh")
         nodes = _pattern(node for each in slices for node in each)
         words = shlex.join(map(hostlist.fold, slices))
         yield f"case $SLURMD_NODENAME in {nodes}) tpu_variables {words} ;; esac"
@@ -54,9 +50,9 @@ def _npu(settings: Settings, places: Places, site: Site, python: str) -> Iterato
         scontrol = program.find("scontrol")
         folder = shlex.quote(str(scontrol.parent) if scontrol else "/usr/bin")
         gres_conf = "\n".join(gres.gres_lines(settings, places, site))
-        yield _source("npu.sh")
+        yield hook_source("npu.sh")
         yield f"look_up() {{ {shlex.quote(python)} -IS - \"$@\"; }} <<'END_OF_PYTHON'"
-        yield _source("devices.py")
+        yield hook_source("devices.py")
         yield f"import sys\nlook_up({gres_conf!a}, *sys.argv[1:])"
         yield "END_OF_PYTHON"
         yield f'export PATH={folder}:/usr/bin:/bin:"$PATH"'

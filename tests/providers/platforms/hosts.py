@@ -1,5 +1,6 @@
 """Real slurmds for a stand-in's machines, named by the real start-up scripts."""
 
+import atexit
 import os
 import re
 import subprocess
@@ -9,10 +10,23 @@ from pathlib import Path
 
 from slurmhelper import program
 from slurmhelper.providers.local import kept
+from slurmhelper.startup.script import PLATFORMS, assemble
 from tests.harness.waiting import until
 from tests.providers.platforms.metadata import MetadataService
 
-SCRIPTS = Path(__file__).parents[3] / "conf/startup"
+_PRINTED = tempfile.TemporaryDirectory(prefix="sh-scripts-")
+atexit.register(_PRINTED.cleanup)
+SCRIPTS = Path(_PRINTED.name)  # As an administrator would have saved them.
+for _platform in PLATFORMS:
+    (SCRIPTS / f"{_platform}.sh").write_text(assemble(_platform))
+# It starts nothing. tests/site and tests/guests have the real one.
+_SYSTEMCTL = """#!/bin/sh
+echo "$*" >>"$UNIT_DIR/asked"
+case $1 in
+show) echo 'ExecStart={ path=/sbin/slurmd ; argv[]=/sbin/slurmd -D $SLURMD_OPTIONS ; pid=0 }' ;;
+restart) ln -sf /bin/true "$PROGRAM_DIR/node" ;;
+esac
+"""
 ADDRESS = "127.0.0.1"
 
 
@@ -27,7 +41,7 @@ def start_up(script, folder, service):
     """What it writes stays in `folder`."""
     (folder / "script").write_text(script)
     (folder / "asked").touch()
-    (folder / "systemctl").write_text('#!/bin/sh\necho "$*" >>"$UNIT_DIR/asked"\n')
+    (folder / "systemctl").write_text(_SYSTEMCTL)
     (folder / "systemctl").chmod(0o755)
     if not (folder / "blkid").exists():  # This machine's own drives are none of its business.
         (folder / "blkid").symlink_to("/bin/false")
@@ -37,11 +51,11 @@ def start_up(script, folder, service):
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": service.url,
         "OPENSTACK_METADATA_URL": service.url,
         "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),  # for an unpacked curl
-        **dict.fromkeys(("UNIT_DIR", "PROGRAM_DIR", "PER_BOOT_DIR"), str(folder)),
+        **dict.fromkeys(("UNIT_DIR", "PROGRAM_DIR", "RUN_DIR"), str(folder)),
     }
     done = subprocess.run(["sh", folder / "script"], env=env, capture_output=True, text=True)
     unit = folder / "slurmd.service.d/slurmhelper.conf"
-    node = re.search(r"slurmd -D -N (\S+)", unit.read_text())[1] if unit.exists() else None
+    node = re.search(r"slurmd -N (\S+)", unit.read_text())[1] if unit.exists() else None
     return done, node, (folder / "asked").read_text().splitlines()
 
 

@@ -8,13 +8,12 @@
 #<TPU>
 
 programs=${0%/*} run=/run/slurmhelper-node
-. "$programs/settings"
-. $run/accelerator
-export PATH
+. $run/settings
+read -r slices <$run/slices
 rank_table=$programs/rank-table
-look_up() { python3 -IS "$programs/devices.py" $run/conf/slurmhelper-gres.conf "$@"; }
+look_up() { "$programs/devices" "${SLURM_CONF%/*}/slurmhelper-gres.conf" "$@"; }
 if [ -n "$slices" ]; then tpu_variables $slices; else npu_variables; fi
-)
+) || exit
 # The cluster's comes last, so that its variables win.
-read -r slurmhelper_theirs </run/slurmhelper-node/TaskProlog || exit 0
-exec "$slurmhelper_theirs"
+read -r slurmhelper_theirs </run/slurmhelper-node/TaskProlog
+[ -z "$slurmhelper_theirs" ] || exec "$slurmhelper_theirs"

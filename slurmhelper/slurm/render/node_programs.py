@@ -1,0 +1,50 @@
+"""The programs that run on our nodes, as a file of comments.
+
+Slurm sends its nodes every file that slurm.conf includes, on every release. So the programs reach
+a node with the configuration, and the start-up script only has to unpack them. Slurm can send
+prologs itself from 23.11, and task prologs from 25.11. But it then runs them on the site's own
+nodes too, and an older slurmd there would fail every job.
+"""
+
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+
+from slurmhelper.config.settings import Settings
+
+
+def fill(template: str, **parts: str) -> str:
+    """Replaces each line `#<NAME>` with that part."""
+    return re.sub(r"(?m)^#<(\w+)>$", lambda name: parts[name[1]].rstrip(), template)
+
+
+def hook_source(name: str) -> str:
+    return files("slurmhelper.hooks").joinpath(name).read_text()
+
+
+def program_lines(settings: Settings) -> Iterator[str]:
+    yield "# The start-up script of our nodes unpacks these programs. Other hosts ignore them."
+    for name, text in programs(settings).items():
+        yield f"#file {name}"
+        yield from (f"#|{line}" for line in text.splitlines())
+
+
+def programs(settings: Settings) -> dict[str, str]:
+    """Returns each program's text, by its name. The node completes a first line `#!python3`."""
+    kinds = {each.kind for each in settings.task_prolog_nodesets.values()}
+    parts = {
+        "CLUSTER": hook_source("cluster.sh"),
+        "CHECK": hook_source("check.sh"),
+        "VARIABLES": hook_source("variables.sh"),
+        "NPU": hook_source("npu.sh") if "npu" in kinds else "",
+        "TPU": hook_source("tpu.sh") if "tpu" in kinds else "",
+    }
+    found = {n: fill(hook_source(f"{n}.sh"), **parts) for n in ("node", "prolog", "hosts", "watch")}
+    found["hosts.awk"] = hook_source("hosts.awk")
+    if kinds:
+        found["task-prolog"] = fill(hook_source("task.sh"), **parts)
+    if "npu" in kinds:
+        look_up = "import sys\nlook_up(open(sys.argv[1]).read(), *sys.argv[2:])"
+        found["devices"] = f"#!python3 -IS\n{hook_source('devices.py')}\n\n{look_up}"
+        found["rank-table"] = f"#!python3 -IS\n{hook_source('rank_table.py')}\n\nmain(sys.argv[1:])"
+    return found
