@@ -20,13 +20,17 @@ from tests.harness.waiting import until
 CHECKOUT = Path(__file__).parents[2]
 # Python is to find the root's compiled modules.
 ENVIRONMENT = ("PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PYTHONPYCACHEPREFIX=/var/cache/python")
-_SUITES = {"22.05": "bookworm", "24.11": "trixie"}
+SUITES = {"22.05": "bookworm", "24.11": "trixie", "26.05": "forky"}
 _numbers = itertools.count()
 
 
 def _cgroup2():
     mounts = (each for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2")
     return next((each.mountpoint for each in mounts if os.access(each.mountpoint, os.W_OK)), None)
+
+
+def cache():
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slurmhelper"
 
 
 @functools.cache
@@ -37,8 +41,7 @@ def root_with(release):
         pytest.skip("separate hosts need root, debootstrap, iproute2 and a writable cgroup2")
     prepare = [CHECKOUT / "scripts/in-slurm-root", release, "true"]
     subprocess.run(prepare, env=unguarded(os.environ), check=True)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "slurmhelper/roots" / _SUITES[release]
+    return cache() / "roots" / SUITES[release]
 
 
 def blocks(page, heading, language):
@@ -51,10 +54,10 @@ def blocks(page, heading, language):
 class Machine:
     def __init__(self, name, pid):
         self.name, self.pid = name, pid
-        self._enter = ("nsenter", "--target", str(pid), "--all", "env", "-i", *ENVIRONMENT)
+        self.enter = ("nsenter", "--target", str(pid), "--all", "env", "-i", *ENVIRONMENT)
 
     def run(self, script, stdin=""):
-        argv = (*self._enter, "sh", "-ec", script)
+        argv = (*self.enter, "sh", "-ec", script)
         return subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=240)
 
     def sh(self, script, stdin="", check=True):

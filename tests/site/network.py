@@ -23,11 +23,14 @@ class Network(contextlib.ExitStack):
         holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.enter_context(holder).stdout.readline()
         self._pid = holder.pid
+        self.enter = ("nsenter", "--target", str(holder.pid), "--net")
+        self._thread = self.enter_context(ThreadPoolExecutor(1))
         _ip(
             self._pid,
             "link add bridge0 address 02:00:00:00:00:01 type bridge",
             f"address add {GATEWAY}/24 dev bridge0",
             "link set bridge0 up",
+            "link set lo up",
         )
 
     def attach(self, machine, number):
@@ -41,6 +44,16 @@ class Network(contextlib.ExitStack):
         )
         _ip(machine.pid, f"address add {address}/24 dev eth0", "link set eth0 up")
         return address
+
+    def tap(self, number):
+        """Returns the name of a new port for a guest."""
+        name = f"tap{number}"
+        _ip(self._pid, f"tuntap add {name} mode tap", f"link set {name} master bridge0 up")
+        return name
+
+    def lasting(self, work, *arguments, **options):
+        """Does the work in a thread that lasts as long as the network."""
+        return self._thread.submit(work, *arguments, **options).result()
 
     def inside(self, work):
         """The sockets that `work` makes are the gateway's."""

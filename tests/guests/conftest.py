@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from tests.guests.site import KINDS, Site
+
+RELEASE = os.environ.get("GUEST_SLURM")
+# scripts/test-guests sets the variable, after it has installed what the guests need.
+collect_ignore_glob = [] if RELEASE else ["test_*.py"]
+
+
+@pytest.fixture(scope="package")
+def site():
+    with Site(RELEASE, KINDS[RELEASE]) as made:
+        made.start()
+        yield made
+
+
+@pytest.fixture(autouse=True)
+def _tidy(site):
+    yield
+    for guest in site.guests:  # pytest shows all this after a failure.
+        _, journal = guest.run("journalctl -o cat -n 40 -u slurmd -u slurmhelper-watch")
+        print(f"--- {guest.name} at {guest.address}", guest.console[-3000:], journal, sep="\n")
+    print(site.controller.sh("squeue -l; sinfo; scancel --user=alice", check=False))
+    for unit in ("slurmctld", "slurmhelper"):
+        print(said := site.controller.sh(f"journalctl -u {unit} -o cat -n 40"))
+    assert "Traceback" not in said
