@@ -177,6 +177,8 @@ def _add(view: Status, state: ClusterState, record: Record) -> None:
             view.replacing[node] = record.replacement
         if allocations := state.observed.jobs.get(node):
             view.jobs[node] = [each.job for each in allocations]
+        elif record.unmanaged:
+            pass  # No timer ends it.
         elif node in state.observed.exempt and record.state is State.ACTIVE and not group.static:
             view.activity.setdefault(node, _EXEMPT)
         elif pool := state.pools.get(group.nodeset):

@@ -22,8 +22,9 @@ from slurmhelper.api.requests import (
 from slurmhelper.api.views import Status
 from slurmhelper.cli.console import console
 from slurmhelper.cli.options import Config, Daemon, Nodes
+from slurmhelper.cli.orphans import summary
 from slurmhelper.cli.replace import replace
-from slurmhelper.cli.terminal import confirm, count, plain
+from slurmhelper.cli.terminal import confirm, count, plain, warn
 from slurmhelper.errors import Failure
 from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.record import Action
@@ -127,6 +128,8 @@ def delete_cluster(
     if wait:
         _follow(daemon, lambda status: [each.node for each in status.nodes])
     print(f"The cluster is {'' if wait else 'being '}deleted. `cluster enable` brings it back.")
+    if status.orphans:
+        warn(f"{summary(status.orphans)}; see `slurmhelper orphans`")
 
 
 def enable_cluster(config: Config = None) -> None:

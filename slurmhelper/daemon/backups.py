@@ -23,6 +23,12 @@ class Backups:
         self._store = store
 
     async def run(self) -> None:
+        if self._store.is_new and (newest := await asyncio.to_thread(self._daily().newest)):
+            log.warning(
+                "the store is new, so budgets, a pause and faulty NPUs are forgotten: "
+                "`slurmhelper restore` brings them back",
+                backup=str(newest),
+            )
         while True:
             try:
                 await self._back_up_if_due()
@@ -33,13 +39,16 @@ class Backups:
                 self.problem = str(error)
             await asyncio.sleep(_CHECK_EVERY)
 
-    async def _back_up_if_due(self) -> None:
+    def _daily(self) -> backup.Daily:
         settings = self._settings()
-        if not (keep := settings.backups.keep):
-            return
         folder = settings.backups.folder or settings.state_dir / backup.FOLDER
-        daily = backup.Daily(folder, settings.cluster, keep)
-        if made := await asyncio.to_thread(
-            daily.make_if_due, self._store.snapshot, settings.state_dir, time.time()
+        return backup.Daily(folder, settings.cluster, settings.backups.keep)
+
+    async def _back_up_if_due(self) -> None:
+        daily, state_dir = self._daily(), self._settings().state_dir
+        if daily.keep and (
+            made := await asyncio.to_thread(
+                daily.make_if_due, self._store.snapshot, state_dir, time.time()
+            )
         ):
             log.info("backed the store up", file=str(made))

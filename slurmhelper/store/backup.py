@@ -85,6 +85,11 @@ class Daily:
             raise StoreError(f"cannot write a backup in {self.folder}: {_why(error)}") from None
         return target
 
+    def newest(self) -> Path | None:
+        with contextlib.suppress(OSError):
+            return max(self._existing(), default=None)
+        return None
+
     def _path(self, moment: float) -> Path:
         return self.folder / f"{self.cluster}-{stamp(moment)}.db"
 

@@ -91,7 +91,8 @@ class Database:
         self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._wal else 'TRUNCATE'}")
         self._db.execute("PRAGMA synchronous = FULL")  # Intent must survive a power cut.
         facts = {name: json.loads(text) for name, text in self._db.execute("SELECT * FROM facts")}
-        if "id" not in facts:
+        self.is_new = "id" not in facts
+        if self.is_new:
             facts = {"id": secrets.token_hex(6), "cluster": cluster, "created": now}
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")

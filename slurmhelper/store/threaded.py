@@ -17,6 +17,7 @@ class ThreadedStore:
     def __init__(self, database: Database) -> None:
         self.id = database.id
         self.path = database.path
+        self.is_new = database.is_new
         self.last_sequence = database.last_sequence()
         self.snapshot = database.snapshot
         self._database = database

@@ -138,6 +138,7 @@ CASES = {
     "DrainedNodeBilled": ('slurmhelper_drained_idle_nodes{nodeset="a"}', "1x70", "0x39 1x30", {}),
     "ReplacementStopped": ('slurmhelper_replacement_stopped{nodeset="a"}', "1x70", "1x9 0x60", {}),
     "DeletionStuck": ('slurmhelper_oldest_deletion_seconds{nodeset="a"}', "0+60x70", "90x70", {}),
+    "Orphans": ('slurmhelper_orphans{provider="p"}', "2x70", "0x50 1x19", {}),
     "EventsUndelivered": ("slurmhelper_undelivered_events", "4x70", "0x70", BROKER_AWAY),
     "Paused": ("slurmhelper_paused", "1x70", "0x39 1x30", {}),
     "BudgetNearlySpent": (STAGE, "0.8x70", "0x70", {}),
