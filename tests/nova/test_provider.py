@@ -234,11 +234,11 @@ async def test_a_locked_server_says_so_and_spares_no_other(platform):
     await listed(provider, lambda now: now == [locked])
 
 
-async def test_a_server_that_someone_suspended_is_stopped_but_not_held_and_can_start(platform):
+async def test_a_server_that_someone_suspended_is_held_and_can_start(platform):
     provider = platform.provider()
     made = await running(provider)
     platform.act(made[0].id, "suspend")
-    assert not (await listed(provider, all_are(Status.STOPPED)))[0].held
+    assert (await listed(provider, all_are(Status.STOPPED)))[0].held
     await provider.start(made)
     await listed(provider, all_are(Status.RUNNING))
 
