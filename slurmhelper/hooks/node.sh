@@ -27,13 +27,19 @@ add_prologs() {
 # slurmd writes each file that it is sent to NAME.new, and renames that. Here the writing goes to
 # /dev/null, and renaming one link of a file to another does nothing.
 pin() {
-    file=${SLURM_CONF%/*}/slurmhelper-node.conf
-    printf '%s\n' "$lines" >"$file"
-    [ "$file" -ef "$file.new" ] || ln -f "$file" "$file.new"
-    ln -s "$file.new" $run/pinned
-    mount --bind /dev/null "$file.new"
+    file=$ours/slurmhelper-node.conf
+    if [ "$ours" = "${SLURM_CONF%/*}" ]; then
+        printf '%s\n' "$lines" >"$file"
+        [ "$file" -ef "$file.new" ] || ln -f "$file" "$file.new"
+        cover /dev/null "$file.new"
+    else # After `render`, it lies in a folder that the hosts share.
+        keep lines "$lines"
+        cover $run/lines "$file"
+    fi
     keep options SLURMHELPER_OPTIONS=
 }
+
+cover() { ln -s "$2" $run/pinned && mount --bind "$1" "$2"; }
 
 # The image's files are the site's to replace, so slurmd gets one that includes them.
 wrap() {

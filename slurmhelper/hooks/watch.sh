@@ -21,7 +21,11 @@ ask_for_jobs() {
 # A request also fails when a frozen primary stands before a working backup.
 may_have_a_controller() { scontrol ping 2>/dev/null | grep -q ' UP$'; }
 
-is_in_use() { has_files $run/jobs || has_files /run/systemd/sessions; }
+# Steps count by themselves too, in case a later line of slurm.conf has displaced our prolog.
+is_in_use() {
+    has_files $run/jobs || has_files /run/systemd/sessions ||
+        ! printf '%s\n' "$status" | grep -q '^Active Steps *= NONE'
+}
 
 # LIMIT IDLE-TIMEOUT
 is_abandoned() {

@@ -10,6 +10,7 @@ from tests.harness.machines import SUITES, cache
 
 CPUS, MEGABYTES = 2, 1024
 _SHELL_PORT = 2323
+_MODEL = "Nehalem,+rdrand"  # Newer ones are slower to emulate.
 
 
 def image_with(release, packages, cloud_init):
@@ -29,6 +30,7 @@ class Guest:
         self.disk, self.console_file = folder / "disk.qcow2", folder / "console"
         self.words = (
             "root=/dev/nvme0n1 rootwait rw console=ttyS0 net.ifnames=0 mitigations=off quiet "
+            "tsc=reliable nowatchdog "
             f"systemd.hostname={name} RIG_ADDRESS={self.address} RIG_SERVER={server} "
             f"ds=nocloud-net;s={server}/"
         )
@@ -46,7 +48,7 @@ class Guest:
     def power_on(self):
         tap = self._network.tap(self.number)
         argv = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-nodefaults"),
+            *("qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", _MODEL, "-nodefaults"),
             *("-smp", CPUS, "-m", MEGABYTES, "-display", "none", *self.disk_options),
             *("-kernel", self.kernel, "-append", self.words),
             *("-netdev", f"tap,id=net,ifname={tap},script=no,downscript=no"),

@@ -65,7 +65,8 @@ class Cloud(contextlib.ExitStack):
 
 _DOMAIN = """<domain type="qemu" xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
   <name>{guest.name}</name><uuid>{id}</uuid>
-  <memory unit="MiB">{megabytes}</memory><vcpu>{cpus}</vcpu><cpu mode="maximum"/>
+  <memory unit="MiB">{megabytes}</memory><vcpu>{cpus}</vcpu>
+  <cpu check="none"><model>Nehalem</model><feature name="rdrand"/></cpu>
   <os><type arch="x86_64">hvm</type><kernel>{guest.kernel}</kernel><cmdline>{words}</cmdline></os>
   <features><acpi/></features>
   <devices>
