@@ -65,7 +65,7 @@ def test_a_node_that_fails_its_check_gets_no_job_and_its_console_says_why(site):
         console = site.controller.sh("slurmhelper node console npu-1 --failed")
     assert "slow disk" in console
     assert "slurmhelper: failed while running the health check" in console
-    assert "exit status 1: slow disk" in site.controller.sh("slurmhelper history npu-1")
+    assert "exit status 1: «slow disk»" in site.controller.sh("slurmhelper history npu-1")
 
 
 def test_a_job_on_two_nodes_reaches_both_by_name(site):

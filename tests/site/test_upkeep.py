@@ -33,7 +33,7 @@ def test_srun_waits_for_an_instance_that_passes_its_check_and_the_console_is_kep
     done = site.as_alice("srun -p cpu -w cpu-0 printenv SLURMD_NODENAME")
     assert done.stdout == "cpu-0\n", done.stderr
     assert (site.home / "check-arguments").read_text() == "".join(f"<{w}>" for w in AWKWARD)
-    assert "exit status 1: disk of cpu-0 is slow" in site.controller.sh("slurmhelper history cpu-0")
+    assert "status 1: «disk of cpu-0 is slow»" in site.controller.sh("slurmhelper history cpu-0")
     assert "disk of cpu-0 is slow" in site.controller.sh("slurmhelper node console cpu-0 --failed")
 
 
