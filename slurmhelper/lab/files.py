@@ -101,6 +101,7 @@ def write_site(layout: Layout, cluster: str, slurm: Capabilities, site: SiteFile
         "slurm.conf": "Include site.conf",
         "site.conf": "\n".join(["# The lab's own ports and paths.", *lines, site.slurm_conf]),
         "gres.conf": site.gres_conf,
+        "mpi.conf": "# Without this file, jobs wait as InvalidAccount." * slurm.needs_mpi_conf,
         "topology.conf": site.topology_conf,
         "job_submit.lua": site.job_submit,
         # Otherwise slurmd would set limits on the cgroup that it inherits, which is not ours.

@@ -115,6 +115,17 @@ class Capabilities:
         return self.version >= (23, 2, 6)
 
     @property
+    def clears_licences(self) -> bool:
+        """An update with an empty `Licenses=` removes a job's licences, and is not ignored."""
+        return not ((23, 2, 0) <= self.version < (23, 11, 9) or self.version == (24, 5, 0))
+
+    @property
+    def needs_mpi_conf(self) -> bool:
+        """Without slurmdbd, slurmctld takes the errno of a missing mpi.conf for a lost database.
+        Its main scheduler then refuses every job as InvalidAccount, and only backfill starts it."""
+        return (23, 11) <= self.release < (24, 11)
+
+    @property
     def formats_exclusions(self) -> bool:
         """squeue's --Format has a field for a job's ExcNodeList."""
         return self.release >= (24, 5)

@@ -106,7 +106,7 @@ class NpuJob:
         if not (gres := live or asked):
             return None
         note = note or Note(str(gres), job.prefer)
-        licences = job.licences.replace(";", ",").split(",") if job.licences else ()
+        licences = re.findall("[^,;]+", job.licences)
         own = tuple(each for each in licences if re.split("[:=*]", each)[0] != GATE)
         ours = job.prefer.split("|") if job.prefer not in ("", note.prefer) else ()
         nodes = tuple(each.removeprefix(node_feature("")) for each in ours)
@@ -162,5 +162,6 @@ class NpuJob:
         if note != Note.find(job.admin_comment):
             keys.append(f"AdminComment={note.written_into(job.admin_comment)}")
         if to.gated != gated:
-            keys.append(gate if to.gated else f"Licenses={','.join(self.licences)}")
+            none = "" if slurm.clears_licences else ","  # A list with no name in it.
+            keys.append(gate if to.gated else f"Licenses={','.join(self.licences) or none}")
         return [*steps, tuple(keys)] if steps or keys else []

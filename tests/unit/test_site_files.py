@@ -275,3 +275,11 @@ def test_a_last_line_is_offered_and_accepted_only_where_lua_allows_it(etc, text,
 def test_an_option_that_would_break_our_work_or_add_a_line_is_refused_by_name(keys, words):
     with pytest.raises(ValueError, match=f"(?s){words}"):
         settings(tpu=dynamic(TPU, 2, **keys))
+
+
+def test_a_release_that_needs_an_mpi_conf_to_schedule_is_warned_of(etc):
+    etc["slurm.conf"] = OWN
+    assert "InvalidAccount" not in etc.apply("24.11")
+    assert "create an empty" in etc.apply("23.11")
+    etc["mpi.conf"] = ""
+    assert "InvalidAccount" not in etc.apply("23.11")

@@ -15,7 +15,7 @@ from slurmhelper.model.jobs import Job, Share
 from slurmhelper.model.nodes import NodeFacts, NodeView
 from slurmhelper.model.preemption import Preemption
 from slurmhelper.npu.constraints import satisfies
-from slurmhelper.npu.requests import PLACEHOLDER, Note
+from slurmhelper.npu.requests import PLACEHOLDER, Note, NpuJob
 from slurmhelper.npu.steering.decide import decide
 from slurmhelper.npu.steering.snapshot import NpuSnapshot, Reading
 from slurmhelper.npu.steering.waiting import TASKS_AHEAD
@@ -68,6 +68,17 @@ def turn(*jobs, slurm=NEW, faults=(), flags=(), preemption=None, **options):
 def updates(*jobs, slurm=NEW, **options):
     changes = turn(*jobs, slurm=slurm, **options).changes
     return {each.job.job.label: list(map(list, each.updates)) for each in changes}
+
+
+@pytest.mark.parametrize(
+    ("release", "patch", "key"),
+    [((23, 11), 4, "Licenses=,"), ((23, 11), 9, "Licenses="), ((24, 5), 0, "Licenses=,")],
+)
+def test_the_gate_is_lifted_with_a_comma_where_slurm_ignores_an_empty_list(release, patch, key):
+    slurm = Capabilities(release, patch)
+    assert updates(waiting("npu:8"), slurm=slurm)["1"][-1][-1] == key
+    passed = NpuJob.of(waiting("npu:8", licences=","))
+    assert (passed.licences, passed.placement.gated) == ((), False)
 
 
 def test_other_gres_and_the_users_licences_are_kept_and_the_gate_is_lifted_last():

@@ -24,6 +24,13 @@ def findings(
     yield from _partitions(settings, slurm, site)
     yield from _power_saving(settings, site)
     yield from _login_hosts(slurm, site)
+    mpi_conf = site.file("mpi.conf")
+    if slurm.needs_mpi_conf and site.path and not site.accounting and not mpi_conf.exists():
+        yield warning(
+            f"without slurmdbd or mpi.conf, Slurm {slurm} can leave jobs waiting as InvalidAccount "
+            "until its next backfill pass",
+            f"create an empty {mpi_conf}, and restart slurmctld",
+        )
     if settings.has_remote_nodes:
         yield from _remote_nodes(site)
 
