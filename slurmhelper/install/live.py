@@ -19,6 +19,7 @@ _PROGRAMS = (
     "ResumeFailProgram",
     "PrologSlurmctld",
     "TaskProlog",
+    "MailProg",
 )
 _LISTS = ("GresTypes", "JobSubmitPlugins", "Licenses", "SlurmctldParameters")
 _TIMERS = ("SuspendTime", "ResumeTimeout", "SuspendTimeout")

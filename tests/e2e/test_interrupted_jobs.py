@@ -166,11 +166,30 @@ def test_tasks_that_outstay_the_grace_are_requeued_all_the_same(lab, site, submi
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("cause", ["host-error", "hang-boot"])
+def test_a_job_that_loses_its_node_without_warning_ends_only_once(lab, site, submit, cause):
+    cluster = lab(cpu=dynamic(ROOMY, 4, boot_timeout=15), site=lambda _: SiteFiles(site))
+    if cause == "hang-boot":
+        cluster.inject(cause, "cpu-[0-1]")
+    owners = [submit(cluster, name) for name in ("step", "array", "het")]
+    if cause == "host-error":
+        for each in owners:
+            each.works()
+        cluster.inject(cause, "cpu-[0-1]")
+    else:
+        cluster.moved("cpu-0", "FAILED")
+        cluster.inject("clear", "cpu-[0-1]")
+    for each in owners:
+        each.sees_one_end(saved=False)
+
+
+@pytest.mark.long
 def test_slurms_own_preemption_shows_the_owner_the_same(lab, site, submit):
     """With no GraceTime, Slurm requeues first. A script that handles TERM then has KillWait."""
     site += "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\n"
     site += "PartitionName=urgent Nodes=cpu-0 PriorityTier=9\n"
-    cluster = lab(cpu=static(ROOMY), site=lambda _: SiteFiles(site))
+    usual = static(ROOMY, partition_options={"PriorityTier": 1})
+    cluster = lab(cpu=usual, site=lambda _: SiteFiles(site))
     cluster.reaches("cpu-0", "ACTIVE")
     owners = [submit(cluster, name, "-pcpu").works() for name in ("trap", "exec")]
     cluster.sbatch("-purgent", "-n16")
@@ -220,3 +239,4 @@ def test_a_job_that_cannot_be_requeued_saves_and_does_not_pass_for_finished(lab,
         each.job.reaches("CANCELLED", "NODE_FAIL")
         until(lambda e=each: e.dependent.field("%r") == "DependencyNeverSatisfied", "no dependent")
         assert each.has("saved")
+        assert len(until(each.mail, "the mail")) == 1

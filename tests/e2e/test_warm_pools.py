@@ -130,10 +130,14 @@ def test_a_warm_slice_serves_one_job_even_if_the_daemon_never_saw_it(lab):
     cluster.moved(first[0], "UNPROVISIONED", cause="job_end")
 
     cluster.lab.kill(Part.DAEMON, signal.SIGTERM)
-    unseen = cluster.sbatch("-N2", script="sleep 3").reaches("COMPLETED")
-    assert unseen.nodes == second
+    unseen = cluster.sbatch("-N2", hold=True).runs()
+    following = cluster.sbatch("-N2", "-w", ",".join(second))
+    assert unseen.finish().nodes == second
+    until(lambda: following.starts or "POWERING_DOWN" in cluster.flags(second[0]), "its end")
+    assert not following.starts
     cluster.lab.start(Part.DAEMON)
-    assert "may have used" in cluster.event("node.teardown", second[0])["data"]["message"]
+    cluster.event("node.teardown", second[0])
+    following.reaches("COMPLETED")
     until(lambda: len(cluster.slurmds()) == 2 == len(warm(cluster)), "a new slice")
     set_keys(cluster, "tpu", warm={})
     until(lambda: not cluster.slurmds(), "the unused slice to go")

@@ -131,6 +131,14 @@ def test_a_sites_script_runs_although_its_path_ends_as_ours_does(hooks, folder, 
     assert subprocess.check_output([hooks(**{key: theirs}) / hook], env=JOB) == b"theirs\n"
 
 
+def test_the_sites_mail_program_gets_slurms_arguments(hooks, folder):
+    (theirs := folder / "it's mail").write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    theirs.chmod(0o755)
+    env = JOB | {"SLURM_JOB_STATE": "FAILED", "SLURM_JOB_MAIL_TYPE": "Failed"}
+    said = subprocess.check_output([hooks(MailProg=theirs) / "mail", "-s", "a $b", "ann"], env=env)
+    assert said == b"-s|a $b|ann|"
+
+
 @pytest.mark.parametrize(
     "limits",
     [{"PrologEpilogTimeout": 5}, {"PrologTimeout": 5, "PrologEpilogTimeout": 600}],

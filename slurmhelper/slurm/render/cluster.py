@@ -58,6 +58,7 @@ def cluster_lines(
     if _suspends_every_node(site):
         yield "SuspendTime=INFINITE"
     yield f"PrologSlurmctld={places.hook('prolog')}"
+    yield f"MailProg={places.hook('mail')}"
     yield from merged(
         "SlurmctldParameters",
         "power_save_interval=1",

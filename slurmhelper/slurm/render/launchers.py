@@ -7,13 +7,15 @@ import shlex
 import sys
 from pathlib import Path
 
+from slurmhelper import program
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.slurm.conf_files import read_text
+from slurmhelper.slurm.render.mail import mail_script
 from slurmhelper.slurm.render.node_programs import hook_source
 from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.render.prolog import prolog_script
+from slurmhelper.slurm.render.prolog import prolog_script, single_use_lines, with_any_of
 from slurmhelper.slurm.render.task_prolog import node_launchers
 from slurmhelper.slurm.site import HEADER, Site
 
@@ -46,12 +48,15 @@ def launchers(
     patience = max(int(limit) - 5, 0) if limit.isdecimal() else None
     waiting = "\n".join(
         [
+            *_single_use(settings, site),
             f"exec {shlex.quote(interpreter())} -IS - \"$began\" <<'END_OF_PYTHON'",
             hook_source("notify.py"),
             f"prolog({socket!a}, {patience!a})",
             "END_OF_PYTHON",
         ]
     )
+    their_mail = _theirs(site, "MailProg", places.hook("mail"))
+    mail = mail_script(with_any_of(stems), their_mail, _slurm_command("squeue", settings, site))
     return {
         **{
             hook: _python("notify", f"power({socket!a}, {hook!a})")
@@ -60,6 +65,7 @@ def launchers(
         "prolog": "\n".join(
             ["#!/bin/sh", HEADER, *prolog_script(stems, settings.warm_markers, theirs, waiting), ""]
         ),
+        "mail": "\n".join(["#!/bin/sh", HEADER, *mail, ""]),
         **node_launchers(settings, places, site, interpreter(), task_prolog),
     }
 
@@ -67,6 +73,26 @@ def launchers(
 def socket_called_by(launcher: Path) -> Path | None:
     call = re.search(r"(?m)^power\((.*), '[\w-]+'\)$", read_text(launcher))
     return Path(ast.literal_eval(call[1])) if call else None
+
+
+def _single_use(settings: Settings, site: Site) -> list[str]:
+    if not (nodes := [node for each in settings.groups if each.single_use for node in each.nodes]):
+        return []
+    commands = (_slurm_command(name, settings, site) for name in ("sinfo", "scontrol"))
+    return [single_use_lines(sorted(set(map(_stem, nodes))), nodes, *commands)]
+
+
+def _slurm_command(name: str, settings: Settings, site: Site) -> str:
+    """For a shell that slurmctld has started, which has none of our variables."""
+    path, conf = program.find(name) or Path("/usr/bin", name), settings.slurm.conf or site.path
+    folders = dict.fromkeys(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    needed = [f for f in folders if f and [*Path(f).glob("libslurm*"), *Path(f).glob("libmunge*")]]
+    variables = {
+        "SLURM_CONF": str(conf.parent.resolve() / conf.name) if conf else "",
+        "LD_LIBRARY_PATH": ":".join(needed),
+    }
+    given = [f"{key}={shlex.quote(value)}" for key, value in variables.items() if value]
+    return " ".join([*given, shlex.quote(str(path.parent.resolve() / name)), "--local"])
 
 
 def _stem(node: str) -> str:
