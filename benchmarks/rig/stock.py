@@ -6,6 +6,7 @@ import signal
 
 from slurmhelper.lab.cluster import Part
 from slurmhelper.lab.machine import require
+from slurmhelper.slurm.site import FIRST_FILE
 from tests.harness.labs import temporary_lab
 
 DETACH = "exec </dev/null >/dev/null 2>&1"  # Slurm gives a hook no standard descriptors.
@@ -35,7 +36,8 @@ def stock_lab(*, boot_time, power_down_prolog=False, **nodesets):
             (folder / key).write_text(f"{setup}{body}\n")
             (folder / key).chmod(0o755)
             lines.append(f"{key}={folder / key}")
-        for line in (cluster.layout.etc / "slurmhelper.conf").read_text().splitlines():
+        ours = (cluster.layout.etc / name for name in (FIRST_FILE, "slurmhelper.conf"))
+        for line in "".join(path.read_text() for path in ours).splitlines():
             if line.startswith(KEPT_KEYS):
                 lines.append(line)
             elif line.startswith("PartitionName="):

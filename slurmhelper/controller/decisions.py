@@ -170,6 +170,7 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         embargo=_in_other_hands(state, record)
         or (cooldown.reason if cooldown else state.embargo(group.nodeset, group)),
         over_budget=state.over_budget(record),
+        exempt=any(node in observed.exempt for node in group.nodes),
         queued=_queued(state, group, now),
         idle=pool.verdicts.get(group.name) if pool else None,
         check_reports={

@@ -41,6 +41,7 @@ from slurmhelper.daemon import logs, systemd, watchdog
 from slurmhelper.daemon.backups import Backups
 from slurmhelper.daemon.pair import Pair
 from slurmhelper.daemon.reload import Reloader
+from slurmhelper.daemon.site_watch import SiteWatch
 from slurmhelper.daemon.warm_nodes import WarmNodes
 from slurmhelper.daemon.warm_slices import WarmSlices
 from slurmhelper.errors import Failure
@@ -89,6 +90,7 @@ class Service:
         self._warm = WarmNodes(state)
         self._backups = Backups(lambda: state.settings, store)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
+        self._site = SiteWatch(lambda: state.settings, slurm.capabilities)
         self._publisher: Publisher | None = None
         self._metrics = metrics
         self._pair = pair
@@ -151,6 +153,7 @@ class Service:
                     self._accounting.run(),
                     self._account_stops.run(),
                     self._comments.run(),
+                    self._site.run(),
                     self._backups.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
@@ -231,10 +234,13 @@ class Service:
         found["budgets"] = None if found["slurm"] else self._account_stops.problem
         found["job comments"] = None if found["slurm"] else self._comments.problem
         found["backups"] = None if found["store"] else self._backups.problem
+        found["slurm.conf"] = self._site.problem
         found["metrics"] = self._metrics.problem if self._metrics else None
         return {part: problem for part, problem in found.items() if problem}
 
     async def _answer_health(self, _: GetHealth) -> Health:
+        if self._site.problem:  # `apply` may have ended a moment ago.
+            await self._site.look()
         return self._health()
 
     def _health(self) -> Health:

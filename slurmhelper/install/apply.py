@@ -62,7 +62,7 @@ class Application:
         self.removed = [node for node in before if node not in after]
 
     def _faults(self, live: Live) -> Iterator[Finding]:
-        return not_in_force(self.plan.rendering.main, live, "see its log")
+        return not_in_force(self.plan.rendering.required, live, "see its log")
 
     @property
     def activation(self) -> str | None:

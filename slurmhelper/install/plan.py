@@ -1,7 +1,6 @@
 """What `apply` changes in the files: ours, and the lines of the site's that lead to them."""
 
 import difflib
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -21,7 +20,8 @@ from slurmhelper.slurm.render.places import (
     installed_file,
     installed_places,
 )
-from slurmhelper.slurm.site import HEADER, OUR_FILES, Site, is_ours, names_in, read_site
+from slurmhelper.slurm.render.staleness import checksum
+from slurmhelper.slurm.site import FIRST_FILE, OUR_FILES, Site, is_ours, names_in, read_site
 
 _SHAPE = ("cpus", "sockets", "corespersocket", "threadspercore", "realmemory", "gres", "tmpdisk")
 
@@ -95,9 +95,7 @@ def make_plan(
 
 def _checksum(read: Mapping[Path, str], changed: Mapping[Path, str | None], path: Path) -> Change:
     """Of the site's files. slurmctld does not show whether it has read gres.conf and the like."""
-    texts = sorted(text for text in {**read, **changed}.values() if text and not is_ours(text))
-    digest = hashlib.sha256(ascii(texts).encode()).hexdigest()
-    return Change(path, current_text(path), f"{HEADER}\n{digest}\n", 0o644)
+    return Change(path, current_text(path), checksum({**read, **changed}.values()), 0o644)
 
 
 def choose_places(settings: Settings, site: Site, folder: Path | None = None) -> Places:
@@ -131,6 +129,12 @@ def _site_texts(site: Site, rendering: Rendering) -> dict[Path, str | None]:
         if [line.text for line in present] != wanted or not in_place:
             replaced |= dict.fromkeys(present, "")
             appended[site.file(name)] = "".join(wanted)
+    first = f"Include {FIRST_FILE}"
+    if site.first_includes == site.lines["slurm.conf"][:1] != []:
+        first = ""
+    else:
+        replaced |= dict.fromkeys(site.first_includes, "")
+        appended.setdefault(site.file("slurm.conf"), "")
     by_file: dict[Path, dict[Line, str]] = defaultdict(dict)
     for line, replacement in replaced.items():
         by_file[line.path][line] = replacement
@@ -138,6 +142,7 @@ def _site_texts(site: Site, rendering: Rendering) -> dict[Path, str | None]:
     for path in sorted({*by_file, *appended}, key=lambda path: (path == site.path, path)):
         own = "" if is_ours(text := site.texts.get(path, "")) else text
         text = _with_last_line(_replaced(own, by_file[path]), appended.get(path, ""))
+        text = _with_first_line(text, first) if first and path == site.path else text
         texts[path] = text if text or path not in appended else None
     return texts
 
@@ -150,6 +155,11 @@ def _replaced(text: str, replacements: Mapping[Line, str]) -> str:
 
 def _line_end(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
+
+
+def _with_first_line(text: str, line: str) -> str:
+    mark = "\ufeff" * text.startswith("\ufeff")
+    return mark + line + _line_end(text) + text.removeprefix(mark)
 
 
 def _with_last_line(text: str, line: str) -> str:

@@ -206,7 +206,7 @@ def _stop_spending(d: Draft, message: str) -> None:
     drained = slurm_nodes.drain(d, message)
     # One that an administrator has held or started is theirs until its idle time is over.
     theirs = d.record.cause is Cause.OPERATOR or any(holds.hold_on(d, name) for name in d.nodes)
-    if drained and not theirs:
+    if drained and not (theirs or d.seen.exempt):
         d.move(Deleting(), Cause.EMBARGO, message)
     else:
         d.wait(f"draining: {message}", slurm=not (d.busy or drained))

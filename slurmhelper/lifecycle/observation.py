@@ -36,6 +36,7 @@ class Observation:
     unwanted: Cause | None = None  # why the group should no longer exist
     embargo: str | None = None  # why no instance may be created now
     over_budget: str | None = None  # why its paid instance may take no further job
+    exempt: bool = False  # the site's SuspendExcNodes keeps it up, however long it is idle
     queued: bool = False  # behind another group's trial of an open breaker
     idle: IdleVerdict | None = None  # only where the daemon times idle nodes, and not Slurm
     check_reports: Mapping[str, str] = field(default_factory=dict)  # by node: why its check failed

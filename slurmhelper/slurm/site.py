@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +19,9 @@ OUR_FILES = {
     "gres.conf": "slurmhelper-gres.conf",
     "topology.conf": "slurmhelper-topology.conf",
 }
+# Slurm reads this one before the site's lines, so that they win over it.
+FIRST_FILE = "slurmhelper-first.conf"
+ADDED = " # slurmhelper added "  # ends a line of the site's, followed by the items that are ours
 
 
 def is_ours(text: str) -> bool:
@@ -66,7 +69,12 @@ class Site:
 
     def includes(self, file: str) -> list[Line]:
         """The lines through which Slurm reads our part of that file."""
-        return [line for line in self.lines.get(file, ()) if line in self.rendered]
+        found = (line for line in self.lines.get(file, ()) if line in self.rendered)
+        return [line for line in found if self.rendered[line].name != FIRST_FILE]
+
+    @property
+    def first_includes(self) -> list[Line]:
+        return [line for line, path in self.rendered.items() if path.name == FIRST_FILE]
 
     def file(self, name: str) -> Path:
         path = self.path or Path("slurm.conf")
@@ -110,6 +118,20 @@ def names_in(line: Line, key: str) -> list[str]:
         raise BadInput(f"{line.path}: {error}") from None
 
 
+def split_items(value: str) -> list[str]:
+    """At each comma that is not inside a hostlist's brackets."""
+    return re.findall(r"(?:[^\s,\[]|\[[^\]]*\])+", value)
+
+
+def _without_our_items(line: Line) -> Line:
+    """The line as the site means it. Its raw text stays as it is in the file."""
+    if ADDED not in line.raw or len(line.pairs) != 1:
+        return line
+    ours = split_items(line.raw.rpartition(ADDED)[2])
+    theirs = ",".join(item for item in split_items(line.pairs[line.key]) if item not in ours)
+    return replace(line, text=f"{line.text.partition('=')[0]}={theirs}")
+
+
 def read_site(
     path: Path, slurm: Capabilities, *, folder: Path | None = None, reader: Reader | None = None
 ) -> Site:
@@ -121,21 +143,21 @@ def read_site(
         if reader.exists(target):
             return is_ours(reader.text(target))
         coming = folder and target.parent.resolve() == folder.resolve()
-        return bool(coming) or target.name in OUR_FILES.values()
+        return bool(coming) or target.name in (*OUR_FILES.values(), FIRST_FILE)
 
     for name in OUR_FILES:
         file = site.file(name)
         if name == "slurm.conf" or (reader.exists(file) and not ours(file)):
-            site.lines[name] = list(reader.lines(file, ours))
+            site.lines[name] = [_without_our_items(line) for line in reader.lines(file, ours)]
             site.rendered |= {
                 each: reader.target(each) for each in site.lines[name] if each.included
             }
     for file in map(site.file, ("job_submit.lua", "topology.yaml")):
         if reader.exists(file):
             reader.text(file)
-    after_ours = False
+    after_ours, last_includes = False, site.includes("slurm.conf")
     for line in site.lines["slurm.conf"]:
-        after_ours |= line in site.rendered
+        after_ours |= line in last_includes
         for key, value in line.pairs.items() if line.key not in RECORDS else ():
             site.values.setdefault(key, []).append(value)
             if after_ours:

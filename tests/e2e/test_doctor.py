@@ -70,7 +70,7 @@ def test_conflicting_settings_and_bad_credentials_are_named_without_a_daemon(lab
         "settings: idle_on_node_suspend",
         "bf_licenses stops",
         "provider: cloud: credentials: the key has expired => renew the credentials",
-        "slurm.conf sets Licenses after our Include",
+        "slurm.conf lacks npugate:1000000",
     ):
         assert expected in said
     assert ("PrivateData lacks cloud" in said) == (not slurm.shows_cloud_nodes)

@@ -100,6 +100,23 @@ def test_the_sites_own_later_changes_are_merged_and_brought_into_force(lab):
     )
 
 
+def test_a_later_edit_counts_without_apply_or_is_reported_until_apply(lab):
+    conf = "PrivateData=jobs\nPartitionName=batch MaxTime=60"
+    cluster = lab(cpu=dynamic(CPU, partitions=["batch"]), site=lambda _: SiteFiles(conf))
+    theirs = cluster.layout.etc / "site.conf"
+    theirs.write_text(theirs.read_text().replace("Data=jobs", "Data=jobs,usage"))
+    cluster.restart("slurmctld")
+    assert re.search("PrivateData .*usage", cluster.run("scontrol", "show", "config").stdout)
+    cluster.sbatch().reaches("COMPLETED")
+    assert "slurm.conf" not in cluster.ask("health")["problems"]
+
+    theirs.write_text(theirs.read_text().replace("MaxTime=60", "MaxTime=5"))
+    until(lambda: "run `slurmhelper apply`" in cluster.cli("status").stderr, "status to say so")
+    cluster.cli("apply", "--yes")
+    assert cluster.run("sinfo", "-h", "-p", "cpu", "-o", "%l").stdout == "5:00\n"
+    assert "0 errors, 0 warnings" in cluster.cli("doctor").stdout
+
+
 def test_running_and_booting_jobs_survive_new_nodesets(lab):
     cluster = lab(cpu=dynamic(CPU, 2), tpu=dynamic(TPU, 2), boot_time=12)
     running = cluster.sbatch("--exclusive", "--no-requeue", hold=True).runs()
@@ -292,7 +309,9 @@ def test_an_installation_made_with_render_is_converted_under_a_running_job(lab):
     set_keys(cluster, "npu", static_node_count=1)
 
     cluster.cli("apply", "--yes")
-    assert (etc / "slurm.conf").read_text().splitlines()[1:] == [
+    assert (etc / "slurm.conf").read_text().splitlines() == [
+        "Include slurmhelper-first.conf",
+        "Include site.conf",
         "JobSubmitPlugins=lua",
         "Include slurmhelper.conf",
     ]

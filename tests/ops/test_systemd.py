@@ -87,7 +87,8 @@ def install(machine):
     machine.write("/etc/slurmhelper/slurmhelper.yaml", CONFIG)
     machine.write("/etc/systemd/system/slurmhelper.service.d/test.conf", DROP_IN)
     said = machine.follow("4.", "y\n")
-    copied = said.partition("Slurm is not configless. Copy these")[2].split()[-4:]
+    copied = said.partition("Slurm is not configless. Copy these")[2].split()[-5:]
+    copied.remove("/etc/slurm/slurmhelper-first.conf")
     names = ("slurmhelper.conf", "slurmhelper-gres.conf", "gres.conf", "slurm.conf")
     assert copied == [f"/etc/slurm/{name}" for name in names]
 

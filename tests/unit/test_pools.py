@@ -211,6 +211,16 @@ def test_a_spent_budget_empties_the_pool():
     assert driver.state.pools["n"].size.idle_nodes == 0
 
 
+def test_a_spent_budget_drains_a_node_in_suspend_exc_nodes_and_does_not_delete_it():
+    driver = pool_of(0, count=2, up=2, price={"compute": 3600}, top={"cost": {"daily_budget": 9}})
+    driver.give(SlurmReading({"n-0": UP, "n-1": UP}, (), exempt={"n-0"}), Decide())
+    driver.give(Tick(), now=1400)
+    assert sent(driver, [UP, UP], 1400) == [("n-0", "drain"), ("n-1", "drain")]
+    drained = NodeView("IDLE", frozenset({"CLOUD", "DRAIN"}), "slurmhelper: the budget")
+    sent(driver, [drained, drained], 1401)
+    assert [driver.state.entry(node).state for node in ("n-0", "n-1")] == ["ACTIVE", "DELETING"]
+
+
 def test_the_nodes_that_a_due_job_takes_are_not_replaced():
     driver = Driver(settings(2, warm={"boot_ahead": True}))
     driver.give(driver.listing(), Expect((Booking("n", 1100, 1100 + GRACE, 1, (), "job 7", (7,)),)))

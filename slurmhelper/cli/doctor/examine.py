@@ -124,5 +124,5 @@ def _installation(
         files.hooks(rendering, user, refresh), "hooks", f"{user.pw_name} can execute them"
     )
     if live.settings:
-        conflicting += not_in_force(rendering.main, live, refresh)
+        conflicting += not_in_force(rendering.required, live, refresh)
         yield from or_ok(conflicting, "settings", "slurmctld runs with ours, and none conflicts")

@@ -10,7 +10,7 @@ from slurmhelper.slurm.finding import Finding
 from slurmhelper.slurm.render import lua
 from slurmhelper.slurm.render.output import Rendering
 from slurmhelper.slurm.render.partitions import work_alike
-from slurmhelper.slurm.site import Site
+from slurmhelper.slurm.site import FIRST_FILE, Site
 
 
 def stale(rendering: Rendering, site: Site, refresh: str) -> Iterator[Finding]:
@@ -34,6 +34,8 @@ def stale(rendering: Rendering, site: Site, refresh: str) -> Iterator[Finding]:
             message = f"{site.file(name)} does not load our part"
             fix = refresh if places.beside else f"{fix}, then restart slurmctld"
             yield Finding("error", "rendering", message, fix)
+    if places.beside and not site.first_includes:
+        yield Finding("error", "rendering", f"{site.path} does not load {FIRST_FILE}", refresh)
     for edit in rendering.edits if places.beside else ():  # For `render` they are refusals.
         yield Finding("error", "rendering", edit.reason, refresh)
     for line in split_lines(Path(), rendering.main):

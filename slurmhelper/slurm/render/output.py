@@ -20,12 +20,13 @@ from slurmhelper.slurm.render import (
     node_programs,
     nodes,
     partitions,
+    shared_keys,
     site_partitions,
     topology,
 )
 from slurmhelper.slurm.render.edit import Edit
 from slurmhelper.slurm.render.places import Places, check_folder, installed_places
-from slurmhelper.slurm.site import HEADER, Site, is_ours
+from slurmhelper.slurm.site import FIRST_FILE, HEADER, Site, is_ours
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Rendering:
     loaded_by: list[str]  # the site's files that must load their part of ours
     edits: list[Edit]  # that other lines of the site's need
     findings: list[Finding]
+    shared: list[str]  # lines for the cluster-wide keys that `apply` keeps out of our last file
+
+    @property
+    def required(self) -> str:
+        """All that slurmctld must run with, as one file."""
+        return "\n".join([*self.shared, self.main])
 
     @property
     def main(self) -> str:
@@ -46,9 +53,11 @@ class Rendering:
 
 def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) -> Rendering:
     check_folder(places.folder)
+    keys = list(cluster.cluster_lines(settings, places, slurm, site))
+    placed = shared_keys.place(keys, site) if places.beside else shared_keys.Placement(last=keys)
     parts = {
         "slurm.conf": [
-            list(cluster.cluster_lines(settings, places, slurm, site)),
+            placed.last,
             list(nodes.node_lines(settings, site)),
             list(partitions.partition_lines(settings, site)),
             list(node_notes.note_lines(settings, places, site)),
@@ -76,7 +85,9 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
             f"TaskProlog={places.hook('task-prolog')}",
         )
         files[places.beside / LOCAL_NPU_FILE] = _conf(lines)
-    edits = [*gres.edits(site), *site_partitions.edits(settings, site)]
+    if places.beside:
+        files[places.beside / FIRST_FILE] = _conf(placed.first)
+    edits = [*placed.edits, *gres.edits(site), *site_partitions.edits(settings, site)]
     findings = [
         *checks.findings(settings, places, slurm, site),
         *cluster.departures(settings, slurm, site),
@@ -88,7 +99,8 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
     if not places.beside:
         findings += _left_to_the_site(edits, places, site)
     loaded_by += ["job_submit.lua"] * cluster.needs_filter(settings)
-    return Rendering(places, files, loaded_by, edits, findings)
+    shared = [line for line in keys if line not in placed.last]
+    return Rendering(places, files, loaded_by, edits, findings, shared)
 
 
 def _conf(*sections: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from slurmhelper.slurm.finding import Finding, note, refusal
 from slurmhelper.slurm.render import limits
 from slurmhelper.slurm.render.edit import Edit
 from slurmhelper.slurm.render.nodes import conf_line
-from slurmhelper.slurm.site import Site
+from slurmhelper.slurm.site import Site, split_items
 
 _NODESET_PREFIX = "slurmhelper_"
 _ALL_BUT_OURS = "slurmhelper-others"
@@ -48,7 +48,7 @@ def ways_to(name: str, nodeset: Nodeset, site: Site) -> list[str]:
 
 
 def _items(keys: Mapping[str, str]) -> list[str]:
-    return re.findall(r"(?:[^\s,\[]|\[[^\]]*\])+", keys.get("nodes", ""))
+    return split_items(keys.get("nodes", ""))
 
 
 def _expanded(items: Iterable[str]) -> Iterator[str]:
