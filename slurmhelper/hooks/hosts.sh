@@ -5,7 +5,7 @@ run=/run/slurmhelper-node
 . $run/settings
 
 nodes=$(squeue --noheader --jobs="${SLURM_HET_JOB_ID:-$SLURM_JOB_ID}" --format=%N | xargs | tr ' ' ,)
-sinfo --all --noheader --Node --nodes="$nodes" --Format='NodeAddr: ,NodeList: ,NodeHost:' >$run/peers
+sinfo --local --all --noheader --Node --nodes="$nodes" --Format='NodeAddr: ,NodeList: ,NodeHost:' >$run/peers
 awk -v node="$node" -v host="$(uname -n)" -f "${0%/*}/hosts.awk" $run/peers /etc/hosts >$run/hosts
 cp -a /etc/hosts /etc/hosts.slurmhelper
 cat $run/hosts >/etc/hosts.slurmhelper

@@ -124,7 +124,7 @@ def _write() -> str:
     # A site's task prolog may print lines of its own.
     found = sorted(map(json.loads, re.findall(r"(?m)^npus (.*)", _on_every_node("--describe"))))
     nodes = "--nodes=" + ",".join(node for _, node, _ in found)
-    _, shown = _run("sinfo", "--all", "-hN", nodes, "--Format=NodeList: ,NodeAddr:")
+    _, shown = _run("sinfo", "--local", "--all", "-hN", nodes, "--Format=NodeList: ,NodeAddr:")
     known = dict(re.findall(r"(\S+) +(\S+)", shown))
     servers = [(node, _resolve(known.get(node, node)), devices) for _, node, devices in found]
     # Others can write to /tmp, so the name cannot be guessed.

@@ -13,7 +13,7 @@
 has_files() { [ -n "$(find "$@" -type f 2>/dev/null)" ]; }
 
 ask_for_jobs() {
-    jobs=$(timeout 50 squeue --all --noheader --nodelist="$node" --format=%A 2>/dev/null) || return
+    jobs=$(timeout 50 squeue --local --all --noheader --nodelist="$node" --format=%A 2>/dev/null) || return
     rm -f $run/jobs/*.asked
     for job in $jobs; do touch "$run/jobs/$job.asked"; done
 }

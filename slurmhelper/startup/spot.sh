@@ -17,7 +17,7 @@ until scontrol update NodeName="$node" State=DRAIN Reason="slurmhelper: spot not
     sleep 1
 done
 # While this runs, a shutdown leaves the jobs alone, and what they need to save their work.
-until left=$(squeue --all --noheader --nodelist="$node" --format=%i) && [ -z "$left" ]; do
+until left=$(squeue --local --all --noheader --nodelist="$node" --format=%i) && [ -z "$left" ]; do
     sleep 2
 done
 END_OF_PROGRAM

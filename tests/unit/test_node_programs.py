@@ -1,6 +1,7 @@
 """What `apply` gives our nodes, as far as it runs without Slurm."""
 
 import json
+import re
 import subprocess
 from importlib.resources import files
 
@@ -11,6 +12,7 @@ from slurmhelper.providers.registry import load_settings
 from slurmhelper.slurm.render import node_notes
 from slurmhelper.slurm.render.node_programs import hook_source
 from slurmhelper.slurm.render.places import Places
+from slurmhelper.slurm.render.prolog import single_use_lines
 from slurmhelper.slurm.site import Site
 
 COMMAND = {"type": "command", "create": ["x"], "delete": ["x"], "list": ["x"]}
@@ -122,3 +124,13 @@ def test_a_node_finds_the_clusters_prolog_however_it_was_typed(folder, lines, va
     for name, text in texts.items():
         (folder / name).write_text(text)
     assert subprocess.check_output(["sh", folder / "ask"], text=True).strip() == value
+
+
+def test_no_program_of_ours_takes_a_sibling_clusters_node_for_one_of_this_cluster():
+    """Under `fed_display`, a question about a node's name is answered for the whole federation."""
+    folders = (files("slurmhelper") / name for name in ("hooks", "startup"))
+    texts = [each.read_text() for folder in folders for each in folder.iterdir() if each.is_file()]
+    texts.append(single_use_lines(["t"], ["t0"], "sinfo", "scontrol"))
+    by_name = re.findall(r"\b(?:sinfo|squeue.*--nodelist)\b.*", "\n".join(texts))
+    assert by_name
+    assert [line for line in by_name if "--local" not in line] == []

@@ -14,7 +14,7 @@ def with_any_of(stems: Sequence[str]) -> str:
 def single_use_lines(stems: Sequence[str], nodes: Sequence[str], sinfo: str, scontrol: str) -> str:
     """Has Slurm power a warm slice down after this job, even while the daemon is down or paused.
     A slice that is powered down is left to the daemon: Slurm 22.05 would take it for up."""
-    listing = f"""{sinfo} -ahN -n "$SLURM_JOB_NODELIST" -O 'NodeList: ,StateComplete:'"""
+    listing = f"""{sinfo} --local -ahN -n "$SLURM_JOB_NODELIST" -O 'NodeList: ,StateComplete:'"""
     return f"""\
 case $SLURM_JOB_NODELIST in {with_any_of(stems)})
     up=$({listing} 2>/dev/null | while read -r node state; do
