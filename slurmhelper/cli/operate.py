@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,11 +22,11 @@ from slurmhelper.api.requests import (
 )
 from slurmhelper.api.views import Status
 from slurmhelper.cli.console import console
-from slurmhelper.cli.options import Config, Daemon, Nodes
+from slurmhelper.cli.options import Config, Daemon, Nodes, settings_from
 from slurmhelper.cli.orphans import summary
 from slurmhelper.cli.replace import replace
 from slurmhelper.cli.terminal import confirm, count, plain, warn
-from slurmhelper.errors import Failure
+from slurmhelper.errors import BadInput, Failure
 from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.record import Action
 from slurmhelper.model.states import Cause, State
@@ -100,8 +101,26 @@ def _progress(status: Status, nodes: list[str]) -> Iterator[str]:
 
 def unmanage(nodes: Nodes, config: Config = None) -> None:
     """Leave the nodes' power and instances to you, until `node manage`."""
-    listed = hostlist.fold(Daemon(config).ask(ManageNodes(nodes, on=False)).affected)
+    affected = Daemon(config).ask(ManageNodes(nodes, on=False)).affected
+    listed = hostlist.fold(affected)
     print(f"slurmhelper leaves {listed} alone. Drain in Slurm what must take no job.")
+    ending = _ending_themselves(config)
+    if unaware := hostlist.fold(node for node in affected if node in ending):
+        warn(
+            f"if the controller is lost, {unaware} may still power off. To prevent that, run "
+            "`systemctl stop slurmhelper-watch` there."
+        )
+
+
+def _ending_themselves(config: Path | None) -> set[str]:
+    """Nothing can tell a node's watcher that its node is unmanaged."""
+    from slurmhelper.config.ending import ending_nodes
+
+    try:
+        settings = settings_from(config)
+    except BadInput:  # A mistake in the file must not fail a command that has had its effect.
+        return set()
+    return {node for name in settings.nodesets for node in ending_nodes(settings, name)}
 
 
 def manage(nodes: Nodes, config: Config = None) -> None:

@@ -69,6 +69,8 @@ def test_what_survives_a_lost_state_dir_and_what_a_backup_brings_back(lab, folde
     state, job = cluster.folder / "state", cluster.sbatch("-w", "work-0", hold=True).runs()
     assert until(lambda: list(state.glob("backups/test-*.db")), "the daily backup")
     cluster.cli("node", "stop", "work-1", "--wait")
+    assert "work-2 may still power off" in cluster.cli("node", "unmanage", "work-[0,2]").stderr
+    cluster.cli("node", "manage", "work-[0,2]")
     cluster.cli("pause")
     cluster.cli("backup", folder / "backup.db")
     assert "Stop it" in cluster.cli("restore", folder / "backup.db", check=False).stderr
