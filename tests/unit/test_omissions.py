@@ -55,7 +55,10 @@ def test_render_finds_slurm_conf_as_slurm_does_and_never_does_without(tmp_path):
     assert (refused.returncode, (tmp_path / "out").exists()) == (2, False)
     conf.write_text("PrivateData=jobs,accounts,usage\n")
     assert run(tmp_path, *render, env={"SLURM_CONF": str(conf)}).returncode == 0
-    assert (
-        "PrivateData=jobs,accounts,usage,cloud\n" in (tmp_path / "out/slurmhelper.conf").read_text()
-    )
+    written = (tmp_path / "out/slurmhelper.conf").read_text()
+    assert "PrivateData=jobs,accounts,usage,cloud\n" in written
     assert run(tmp_path, *render, "--slurm-conf", os.devnull).returncode == 0
+
+    conf.write_text("SlurmctldParameters=enable_configless\n")
+    refused = run(tmp_path, *render, env={"SLURM_CONF": str(conf)})
+    assert (refused.returncode, "with enable_configless" in refused.stderr) == (2, True)

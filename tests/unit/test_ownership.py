@@ -188,6 +188,18 @@ def test_a_stopped_instance_that_is_newer_than_a_restored_store_keeps_its_disks(
     assert (cluster.record.state, cluster.record.instance_id("n-0")) == (State.SUSPENDED, "newer")
 
 
+@pytest.mark.parametrize("held", [True, False])
+def test_an_instance_that_a_person_stops_on_the_platform_outlasts_the_idle_timeout(held):
+    cluster, deleted = Cluster(recorded="own", idle_timeout=300), []
+    cluster.turn(UP, instance("own", "ours"))
+    stopped, view = instance("own", "ours", status=Status.STOPPED, held=held), UP
+    for _ in range(10):
+        for update in cluster.turn(view, stopped).updates:
+            view = node_view("IDLE+CLOUD+POWERED_DOWN+DRAIN", update.reason or view.reason)
+        deleted += cluster.deleted
+    assert (cluster.record.state is State.SUSPENDED, not deleted) == (held, held)
+
+
 def test_a_degraded_server_is_drained_and_fails_only_once_its_job_has_ended():
     cluster, server = Cluster(recorded="n-0"), instance("n-0", "ours", degraded="a lost supply")
     (update,) = cluster.turn(BUSY, server, jobs=JOB).updates

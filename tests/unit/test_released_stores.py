@@ -7,12 +7,16 @@ import contextlib
 import json
 import shutil
 import sqlite3
+from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 
 import pytest
 
+from slurmhelper.controller.inputs import Listing
+from slurmhelper.controller.ownership import Ownership
 from slurmhelper.events.envelope import cloud_event, encode
+from slurmhelper.model.instance import Instance, Status
 from slurmhelper.model.jobs import Share
 from slurmhelper.model.phases import FallingBack, Phase, Rebooting, Serving
 from slurmhelper.model.states import State
@@ -165,3 +169,24 @@ def test_a_placement_that_was_announced_before_the_upgrade_is_known_after_it(tmp
         old.execute("INSERT INTO events VALUES (NULL, 1, 'job.placed', 'job/41', '41', '{}')")
     with opened(tmp_path) as store:
         assert store.load(0, UTC).placements["41.0"] == ()
+
+
+@pytest.mark.parametrize("number", [1, len(STEPS)])
+def test_the_unlabelled_instances_that_a_released_store_names_are_ours(tmp_path, number):
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+        for each in range(min(number, 2), number + 1):
+            db.executescript((STORES / f"{each}.sql").read_text())
+        written = {name: json.loads(text) for name, text in db.execute("SELECT * FROM groups")}
+    with opened(tmp_path) as store:
+        records = [each for each in store.load(0, UTC).records if each.hosts]
+    assert len(records) > 3
+    for record in records:
+        was = written[record.group.name]
+        made = [
+            Instance(host["instance_id"], host["node"], "", Status.RUNNING)
+            for host in (was["claim"] if number > 1 else was)["hosts"]
+        ]
+        stranger = replace(made[0], id="another")
+        listing = replace(Listing.of("p", 1, 0, [*made, stranger]), installation="new")
+        (ownership := Ownership()).own_part(listing, lambda _, record=record: record, ())
+        assert [each.instance for each in ownership.all_orphans()] == [stranger]

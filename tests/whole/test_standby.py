@@ -101,6 +101,7 @@ def test_a_takeover_and_the_primarys_return_lose_nothing(lab):
         assert re.search("cannot tell who leads: .* has not answered", refusal)
     sends_to(cluster, "backup", "primary")
     instance = cluster.entry("cpu-0")["instance_id"]
+    installation = cluster.ask("health")["installation"]
     spent = json.loads(cluster.cli("cost", "--json").stdout)["total"]["total"]
 
     cluster.lab.kill(Part.SLURMCTLD)
@@ -108,6 +109,8 @@ def test_a_takeover_and_the_primarys_return_lose_nothing(lab):
     stands_by(cluster, "primary")
     sends_to(cluster, "primary", "backup")
     assert metrics("127.0.0.2", port)["leader"] == 1
+    status = json.loads(cli_on(cluster, "backup", "status", "--json").stdout)
+    assert status["installation"] == installation
     assert json.loads(cluster.cli("cost", "--json").stdout)["total"]["total"] > spent
     assert "already" in cluster.cli("npu", "fail", "npu-0", "3").stdout
     assert cluster.cli("unpause").stdout == "Unpaused.\n"
