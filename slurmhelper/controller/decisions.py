@@ -131,7 +131,9 @@ def _track_unfit(state: ClusterState, decision: Decision, now: Now) -> None:
 
 def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
     group, observed = record.group, state.observed
-    configured = state.groups.is_configured(group) and not _is_leaving(state, record)
+    dropped = not state.groups.is_configured(group)
+    # Only `apply` has the administrator's leave to delete the disks of a stopped instance.
+    removed = _is_leaving(state, record) or (dropped and not record.stopped_on_purpose)
     nodeset = state.settings.nodesets.get(group.nodeset)
     choice = state.choices.get(group.name, Choice()) if nodeset and nodeset.has_options else None
     source, instances = observed.locate(record, choice.provider if choice else None)
@@ -166,7 +168,8 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         listed_at=observed.listed_at.get(source, 0),
         listing_lag=provider.listing_lag if provider else 0,
         calling=group.name in observed.calling,
-        unwanted=unwanted if configured else Cause.COUNT_REDUCED,
+        unwanted=Cause.COUNT_REDUCED if removed else unwanted,
+        kept_for_its_disks=dropped and not removed,
         embargo=_in_other_hands(state, record)
         or (cooldown.reason if cooldown else state.embargo(group.nodeset, group)),
         over_budget=state.over_budget(record),

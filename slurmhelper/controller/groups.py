@@ -81,7 +81,8 @@ class Groups:
             return True
         if current and replace(current.group, static=group.static) == group:
             # Slurm would never idle it out: it is still in SuspendExcNodes.
-            if current.group.static and current.claim and not current.request:
+            spared = current.request or current.stopped_on_purpose
+            if current.group.static and current.claim and not spared:
                 current = replace(
                     current, request=Request(Action.DELETE, cause=Cause.COUNT_REDUCED)
                 )

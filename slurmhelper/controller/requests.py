@@ -44,6 +44,9 @@ def act_on_nodes(state: ClusterState, asked: NodeAction, now: Now) -> None:
         why = refusal(record, action, asked.supported.get(record.provider, ()))
         if action in _NEED_SLURM and not all(map(state.observed.nodes.get, record.group.nodes)):
             why = why or "Slurm does not list it: put it in a partition, or delete it"
+        dropped = not state.groups.is_configured(record.group)
+        if action is Action.RESUME and dropped and record.stopped_on_purpose:
+            why = "it is no longer configured, and would be deleted: put it back first"
         if record.unmanaged:
             why = f"it is {UNMANAGED}"
         if record.group.name in state.damaged:

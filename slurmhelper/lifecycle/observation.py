@@ -34,6 +34,7 @@ class Observation:
     listing_lag: float = 0
     calling: bool = False  # a provider call for this group is under way
     unwanted: Cause | None = None  # why the group should no longer exist
+    kept_for_its_disks: bool = False  # it is stopped, and no longer configured
     embargo: str | None = None  # why no instance may be created now
     over_budget: str | None = None  # why its paid instance may take no further job
     exempt: bool = False  # the site's SuspendExcNodes keeps it up, however long it is idle

@@ -103,6 +103,8 @@ def stopped(d: Draft, phase: Stopped) -> None:
     elif unplanned and not d.group.static and d.reached(record.since + idle):
         message = f"stopped by the platform {format_duration(idle)} ago"
         d.move(Deleting(), Cause.IDLE_TIMEOUT, message)
+    elif seen.kept_for_its_disks:
+        d.wait("no longer configured, and kept for its disks until `slurmhelper node delete`")
     else:
         d.wait((unplanned and d.group.static and seen.embargo) or "")
 

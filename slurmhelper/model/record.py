@@ -170,6 +170,11 @@ class Record:
         return self.claim.jobs if self.claim else ()
 
     @property
+    def stopped_on_purpose(self) -> bool:
+        """Whether someone has stopped its instances, and so wants what is on their disks."""
+        return self.state in (State.SUSPENDING, State.SUSPENDED) and self.cause is Cause.OPERATOR
+
+    @property
     def boots_for_a_pool(self) -> bool:
         """And no job has come for it yet."""
         return self.cause is Cause.WARM and not self.jobs

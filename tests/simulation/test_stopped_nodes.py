@@ -4,7 +4,7 @@ import pytest
 
 from slurmhelper.model.record import Action
 from slurmhelper.providers.contract import Call, Status
-from tests.simulation.configurations import configuration
+from tests.simulation.configurations import FEWER, LESS_STATIC, MOVED, configuration
 from tests.simulation.test_scenarios import machine_of, running, state_of
 from tests.simulation.world import World
 
@@ -77,3 +77,22 @@ def test_a_node_that_an_operator_stopped_stays_stopped(world):
     world.slurm.submit("cpu", 4, 10)
     world.wait(SOON)
     assert machine_of(world, "cpu-0").status is Status.STOPPED
+
+
+@pytest.mark.parametrize(
+    ("settings", "node"), [(FEWER, "cpu-3"), (MOVED, "cpu-0"), (LESS_STATIC, "npu-0")]
+)
+def test_no_reload_deletes_the_disks_of_a_node_that_an_operator_stopped(world, settings, node):
+    job = world.slurm.submit("cpu", 4, 10)
+    world.until(lambda: job.state == "COMPLETED")
+    world.act(Action.STOP, node)
+    world.until(lambda: state_of(world, node) == "SUSPENDED")
+    machine = machine_of(world, node)
+    world.reload(settings)
+    world.wait(SOON)
+    if settings is not LESS_STATIC:  # It would be deleted as soon as it was up.
+        world.act(Action.RESUME, node)
+        world.wait(SOON)
+    assert (machine_of(world, node), machine.status) == (machine, Status.STOPPED)
+    world.act(Action.DELETE, node)
+    world.until(lambda: machine not in world.cloud.machines.values(), SOON)

@@ -244,5 +244,6 @@ class World:
                 ):
                     self.slurm.update(node.name, "resume", "", self.now)
                 if self.audit.stopped_by_operator(node.name):
-                    self.act(Action.RESUME, node.name)
+                    moved = self.audit.retained[node.name]["provider"] not in node.group.providers
+                    self.act(Action.DELETE if moved else Action.RESUME, node.name)
             self.wait(30)
