@@ -139,6 +139,8 @@ class _Daemon:
     def _load(self, database: Database, slurm: Commands) -> tuple[Runtime, ThreadedStore]:
         settings = self._settings
         self._stack.callback((store := ThreadedStore(database)).close)
+        others = self._own.others if self._own else ()
+        installation.check_not_a_copy(settings.state_dir, [socket.gethostname(), *others])
         runtime = Runtime(
             settings,
             database.load(time.time(), settings.cost.zone),

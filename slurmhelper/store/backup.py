@@ -79,8 +79,9 @@ class Daily:
                 raise StoreError(f"{self.folder} has too little room for a backup")
             _copy(snapshot, state_dir, target, now)
             others = [each for each in self._existing() if each != target]
-            for old in others[: max(len(others) + 1 - self.keep, 0)]:
-                old.unlink()
+            surplus = others[: max(len(others) + 1 - self.keep, 0)]
+            for old, following in zip(surplus, [*others[1:], target], strict=False):
+                _retire(old, following)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot write a backup in {self.folder}: {_why(error)}") from None
         return target
@@ -97,6 +98,24 @@ class Daily:
         """Oldest first."""
         name = re.compile(rf"{re.escape(self.cluster)}-[0-9]{{8}}T[0-9]{{6}}Z\.db")
         return sorted(each for each in self.folder.iterdir() if name.fullmatch(each.name))
+
+
+def _retire(old: Path, following: Path) -> None:
+    """Removes a daily backup, unless it is the last one of a store that was then lost."""
+    if _store_id(old) in (None, _store_id(following)):
+        old.unlink()
+    else:
+        old.rename(old.with_name(f"lost-{old.name}"))
+
+
+def _store_id(path: Path) -> str | None:
+    uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(uri, uri=True)) as db,
+    ):
+        return dict(db.execute("SELECT name, value FROM facts")).get("id")
+    return None
 
 
 def _why(error: Exception) -> object:

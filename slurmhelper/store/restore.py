@@ -103,8 +103,8 @@ def _check_origin(source: Path, origin: backup.Origin, state_dir: Path) -> None:
     try:
         own = installation.read(state_dir)
     except StoreError:  # The backup mends it.
-        return
-    if own not in (None, origin.installation) and origin.place != backup.place_of(state_dir):
+        own = None
+    if own != origin.installation and origin.place != backup.place_of(state_dir):
         raise Failure(
             f"{source} is from another installation, at {origin.place}. This one would then own "
             "and delete its instances. If that one is gone for good, pass --take-over."

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from slurmhelper.lab.cluster import Part
 from slurmhelper.slurm.render.launchers import interpreter
 from tests.harness.cluster import CPU, dynamic
 
@@ -76,6 +77,18 @@ def test_only_root_slurm_user_and_the_admin_group_can_change_anything(lab):
     assert (status["paused"], status["deleted"]) == (False, False)
     assert as_user(grp.getgrnam("adm").gr_gid, command="pause", on=True)["ok"]
     assert cluster.ask("health")["paused"]
+
+
+def test_a_daemon_refuses_a_state_directory_that_was_copied_from_another_host(lab):
+    cluster = lab(cpu=dynamic(CPU))
+    cluster.lab.kill(Part.DAEMON)
+    hosts = cluster.folder / "state/controllers"
+    assert hosts.read_text().strip()
+    hosts.write_text("production\n")
+    refused = cluster.cli("daemon", check=False)
+    assert (refused.returncode, f"remove {hosts}" in refused.stderr) == (1, True)
+    hosts.unlink()
+    cluster.lab.start(Part.DAEMON)
 
 
 def test_a_second_daemon_on_the_same_state_directory_refuses_to_start(lab):

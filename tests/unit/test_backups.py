@@ -64,6 +64,20 @@ def test_one_is_made_a_day_and_only_our_oldest_are_removed(state, shared):
     assert restore(made[-2], state, "c", take_over=False).paused
 
 
+@pytest.mark.parametrize("keep", [1, 3])
+def test_the_last_backup_of_a_lost_store_outlasts_those_of_the_new_one(state, keep):
+    daily = Daily(state / "backups", "c", keep)
+    for day in range(1, 9):
+        if day == 3:
+            (state / FILE_NAME).unlink()
+        with opened(state) as store:
+            daily.make_if_due(store.snapshot, state, day * DAY)
+    (lost,) = daily.folder.glob("lost-*")
+    assert (lost.name, len(contents(daily.folder))) == ("lost-c-19700103T000000Z.db", keep + 1)
+    restore(lost, state, "c", take_over=False)
+    assert facts_in(state) == FACTS
+
+
 def test_a_backup_from_a_wrong_clock_does_not_put_off_the_others(state):
     daily = Daily(state / "backups", "c", keep=1)
     with opened(state) as store:
@@ -91,8 +105,10 @@ def test_the_journal_of_a_killed_daemon_is_not_applied_to_the_backup(state, copy
     assert facts_in(killed).deleted
 
 
-def test_another_installations_backup_needs_a_flag(copy, tmp_path):
-    own = installation.establish(staging := tmp_path / "staging")
+@pytest.mark.parametrize("has_run", [True, False])
+def test_another_installations_backup_needs_a_flag(copy, tmp_path, has_run):
+    staging = tmp_path / "staging"
+    own = installation.establish(staging) if has_run else None
     with pytest.raises(Failure, match="--take-over"):
         restore(copy, staging, "c", take_over=False)
     assert installation.read(staging) == own
@@ -149,3 +165,10 @@ def test_the_installations_id_is_kept_as_an_editor_saves_it_and_damage_is_named(
     path.write_text("")
     with pytest.raises(StoreError, match="installation is damaged"):
         installation.establish(state)
+
+
+def test_a_folder_follows_its_controllers_as_they_change_one_at_a_time(state):
+    for hosts in (["ctl1"], ["CTL1.example.org"], ["ctl2", "ctl1"], ["ctl3", "ctl2"]):
+        installation.check_not_a_copy(state, hosts)
+    with pytest.raises(StoreError, match="last used on ctl2 and ctl3"):
+        installation.check_not_a_copy(state, ["ctl1"])
