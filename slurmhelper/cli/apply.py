@@ -36,7 +36,8 @@ def apply(
     allow_loss: Annotated[
         bool,
         typer.Option(
-            "--allow-loss", help="Go on although waiting jobs, reservations or disks would be lost."
+            "--allow-loss",
+            help="Go on although waiting jobs, reservations, disks or limits would be lost.",
         ),
     ] = False,
     config: Config = None,

@@ -42,11 +42,15 @@ def render(
     slurm_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Default: the installed Slurm's.")
     ] = None,
+    allow_loss: Annotated[
+        bool,
+        typer.Option("--allow-loss", help="Go on although jobs or reservations would be lost."),
+    ] = False,
     config: Config = None,
 ) -> None:
     """Only write our files, for configuration management. `apply` also puts them in force."""
     from slurmhelper.config.settings import find_slurm_conf
-    from slurmhelper.install.emptied import check_emptied
+    from slurmhelper.install.emptied import check_emptied, check_nothing_is_lost
     from slurmhelper.slurm import capabilities
     from slurmhelper.slurm.render import lua, output
     from slurmhelper.slurm.render.places import Places, installed_places
@@ -64,6 +68,8 @@ def render(
     rendering = output.render(settings, places, slurm, site)
     output.refuse_errors(rendering.findings)
     check_emptied(settings, site, rendering)
+    if not allow_loss:
+        check_nothing_is_lost(settings, site, rendering, slurm)
     output.write(rendering)
     report(rendering.findings)
     if slurm.warning:

@@ -11,7 +11,7 @@ from pathlib import Path
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.install import config_file, consequences, exclusions, files, trial
+from slurmhelper.install import config_file, consequences, exclusions, files, reopening, trial
 from slurmhelper.install.daemon import Daemon
 from slurmhelper.install.live import Live, not_in_force
 from slurmhelper.install.plan import make_plan
@@ -26,10 +26,6 @@ from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.finding import Finding, warning
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_NO_LEAVE = (
-    "No file was changed. Move or remove these first, as with `scontrol update`, "
-    "or accept the loss with --allow-loss."
-)
 
 
 class Application:
@@ -112,14 +108,18 @@ class Application:
         found = list(consequences.for_running_jobs(*change, jobs, emptied))
         if errors := [str(each) for each in found if each.level == "error"]:
             raise Failure("\n".join(errors[:10]))
+        live = self._slurmctld.read() or self._live  # The wait for jobs can have taken days.
+        restart = self.activation == "restart"
+        found += reopening.doubtful(self.plan, live)
         losses = [
+            *reopening.lost_settings(self._settings, self.plan, live, restart=restart),
             *consequences.lost_jobs(*change, jobs),
             *consequences.lost_reservations(*change, self._slurmctld.reservations()),
         ]
         if stopped := hostlist.fold(node for node in self.daemon.stopped_nodes if node in emptied):
             losses.append(f"the disks of the stopped nodes {stopped} would be lost")
         if losses and not self._allow_loss:
-            raise Failure("\n".join([*losses, _NO_LEAVE]))
+            raise Failure("\n".join([*losses, consequences.NO_LEAVE]))
         found += (Finding("warning", "site", each) for each in losses)
         news = [each for each in found if each not in self._announced]
         self._announced.update(news)

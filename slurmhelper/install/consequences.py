@@ -1,8 +1,10 @@
 """What a plan would do to jobs, to reservations and to nodes that run. No I/O."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from slurmhelper import hostlist
@@ -18,6 +20,10 @@ from slurmhelper.slurm.render.places import has_cluster_task_prolog, installed_f
 from slurmhelper.slurm.render.site_partitions import ways_to
 from slurmhelper.slurm.site import names_in
 
+NO_LEAVE = (
+    "No file was changed. Move such jobs and reservations first, write such settings in the "
+    "files, or accept the loss with --allow-loss."
+)
 _REPLACE = "replace them afterwards, with `slurmhelper node replace`"
 _OUR_RESERVATIONS = ("slurmhelper_", "slurmhelper-")  # for maintenance, for example
 
@@ -30,6 +36,7 @@ class QueuedJob:
     named: frozenset[str]  # that it requires or excludes
     node_count: int = 1
     features: frozenset[str] = frozenset()  # that its constraint names
+    needs: tuple[tuple[str, float], ...] = ()  # the least on each node: memory, CPUs or a GRES
 
 
 def _changes_select_type(plan: Plan, live: Live) -> bool:
@@ -69,18 +76,33 @@ def lost_jobs(
 ) -> Iterator[str]:
     """Every waiting job that Slurm would end, or could no longer start."""
     gone, lost = _going(settings, plan, live)
-    dropped = _features(plan.site.texts.get(installed_file(plan.site) or Path(), "")) - _features(
-        plan.rendering.main
-    )
+    installed = plan.site.texts.get(installed_file(plan.site) or Path(), "")
+    dropped = _features(installed) - _features(plan.rendering.main)
     dropped -= _features("\n".join(line.text for line in plan.site.lines["slurm.conf"]))
     before = {name: _nodes_in(keys) for name, keys in live.partitions.items()}
     after = {name: nodes.difference(lost, settings.node_names) for name, nodes in before.items()}
     for name, nodeset in settings.nodesets.items():
         for partition in (name, *nodeset.partitions, *ways_to(name, nodeset, plan.site)):
             after.setdefault(partition, set()).update(nodeset.node_names(name))
+    sizes = _sizes(installed), _sizes(plan.rendering.main)
+
+    @cache
+    def fitting(partition: str, needs: tuple[tuple[str, float], ...]) -> list[int]:
+        """How many nodes are large enough, before and after. The site's are taken to be."""
+        return [
+            sum(
+                node not in size or all(size[node].get(what, 0) >= n for what, n in needs)
+                for node in nodes.get(partition, ())
+            )
+            for nodes, size in zip((before, after), sizes, strict=True)
+        ]
+
     alike = defaultdict(list)
     for job in (each for each in jobs if not each.nodes):
         had, has = (max(len(n.get(p, ())) for p in job.partitions or [""]) for n in (before, after))
+        fitted, fit = map(
+            max, zip(*(fitting(p, job.needs) for p in job.partitions or [""]), strict=True)
+        )
         if needed := job.partitions & gone:
             alike[f"the partition {min(needed)} goes"].append(job.label)
         elif needed := job.named & lost:
@@ -89,6 +111,8 @@ def lost_jobs(
             alike[f"no node keeps the feature {min(needed)}"].append(job.label)
         elif has < job.node_count <= had:
             alike[f"they need more than the {has} nodes that are left"].append(job.label)
+        elif fit < job.node_count <= fitted:
+            alike["the nodes become too small for them"].append(job.label)
     for why, labels in alike.items():
         yield f"the waiting jobs {', '.join(labels)} would be lost, since {why}"
 
@@ -111,6 +135,30 @@ def lost_reservations(
 
 def _nodes_in(partition: Mapping[str, str]) -> set[str]:
     return set(hostlist.expand(partition.get("nodes", "").replace("(null)", "")))
+
+
+def _sizes(conf: str) -> dict[str, Mapping[str, float]]:
+    """What each of our nodes can give to a job."""
+    found: dict[str, Mapping[str, float]] = {}
+    for line in (each for each in split_lines(Path(), conf) if each.key == "nodename"):
+        number = {key: slurm_number(value) or 0 for key, value in line.pairs.items()}
+        size = {
+            **gres_counts(line.pairs.get("gres", "")),
+            "memory": number.get("realmemory", 0) - number.get("memspeclimit", 0),
+            "cpus": number.get("cpus", 0),
+        }
+        found |= dict.fromkeys(names_in(line, "nodename"), size)
+    return found
+
+
+def gres_counts(text: str) -> Counter[str]:
+    """The accelerators in a node's `Gres` or in a job's request, by kind."""
+    found: Counter[str] = Counter()
+    for item in text.split(","):
+        name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", item))
+        if name in ("gpu", "npu", "tpu"):
+            found[name] += int(rest[-1]) if rest and rest[-1].isdecimal() else 1
+    return found
 
 
 def _features(conf: str) -> set[str]:
@@ -136,19 +184,14 @@ def for_nodes(settings: Settings, plan: Plan, with_instances: Sequence[str]) -> 
 
 
 def _less_memory(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    path = installed_file(plan.site)
-    before = {
-        node: (slurm_number(line.pairs.get("realmemory")) or 0)
-        - (slurm_number(line.pairs.get("memspeclimit")) or 0)
-        for line in (split_lines(path, plan.site.texts.get(path, "")) if path else ())
-        for node in names_in(line, "nodename")
-    }
+    sizes = _sizes(plan.site.texts.get(installed_file(plan.site) or Path(), ""))
+    before = {node: size["memory"] for node, size in sizes.items()}
     for name, nodeset in settings.nodesets.items():
         had = max((before.get(node, 0) for node in nodeset.node_names(name)), default=0)
         if nodeset.job_memory < had:
             yield warning(
                 f"jobs on {name} may use {nodeset.job_memory}M of a node, "
                 f"where they had {had:.0f}M",
-                "lower the --mem of any waiting job that asks for more, or set MemSpecLimit in "
+                "lower the --mem of any job script that asks for more, or set MemSpecLimit in "
                 "node_options",
             )

@@ -1,12 +1,17 @@
-"""Keeping `render` from taking a node out of Slurm's files while it has an instance."""
+"""Keeping `render` from taking nodes or partitions out of Slurm's files while they are in use."""
 
 from slurmhelper import hostlist
 from slurmhelper.api.client import Unreachable, ask
 from slurmhelper.api.requests import GetStatus
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
+from slurmhelper.install import consequences
 from slurmhelper.install.plan import Plan
+from slurmhelper.install.slurmctld import Slurmctld
+from slurmhelper.model.capabilities import Capabilities
+from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.render.output import Rendering
+from slurmhelper.slurm.render.places import installed_file
 from slurmhelper.slurm.site import Site
 
 
@@ -24,3 +29,29 @@ def check_emptied(settings: Settings, site: Site, rendering: Rendering) -> None:
             f"{up} would leave Slurm with their instances up, and their jobs would be ended: run "
             "`slurmhelper reload`, and try again when `slurmhelper status` no longer shows them"
         )
+
+
+def check_nothing_is_lost(
+    settings: Settings, site: Site, rendering: Rendering, slurm: Capabilities
+) -> None:
+    """As `apply` does, if these files replace the ones in force and the daemon runs here."""
+    installed = installed_file(site)
+    before = site.texts.get(installed) if installed and installed in rendering.files else None
+    if before in (None, rendering.main):
+        return
+    try:
+        ask(settings.socket_path, GetStatus())
+    except Unreachable:
+        return
+    options = settings.slurm.model_copy(update={"conf": site.path})
+    slurmctld = Slurmctld(Commands(options, slurm), None)
+    if not (live := slurmctld.read()):
+        return
+    change, jobs = (settings, Plan(site, rendering, []), live), slurmctld.jobs()
+    running = consequences.for_running_jobs(*change, jobs, ())
+    if losses := [
+        *(each.message for each in running if each.level == "error"),
+        *consequences.lost_jobs(*change, jobs),
+        *consequences.lost_reservations(*change, slurmctld.reservations()),
+    ]:
+        raise Failure("\n".join([*losses, consequences.NO_LEAVE]))

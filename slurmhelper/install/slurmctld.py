@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from slurmhelper import hostlist
+from slurmhelper.config.slurm_options import slurm_number
 from slurmhelper.errors import Failure
-from slurmhelper.install.consequences import QueuedJob
+from slurmhelper.install.consequences import QueuedJob, gres_counts
 from slurmhelper.install.live import Live, read_live
 from slurmhelper.install.services import Service
 from slurmhelper.model.jobs import HOLDING_NODES
@@ -39,10 +40,10 @@ class Slurmctld:
     def jobs(self) -> list[QueuedJob]:
         """Those that wait or have nodes. Slurm has checked each of these fields."""
         states = ",".join(["PENDING", *HOLDING_NODES])
-        fields = "--format=%i|%P|%N|%n,%x|%D|%f"
+        fields = "--format=%i|%P|%N|%n,%x|%D|%m|%c|%b|%f"
         shown = self.run("squeue", "--all", "--noheader", f"--states={states}", fields)
-        rows = (line.split("|", 5) for line in shown.splitlines())
-        return [_job(*row) for row in rows if len(row) == 6]
+        rows = (line.split("|", 8) for line in shown.splitlines())
+        return [_job(row) for row in rows if len(row) == 9]
 
     def reservations(self) -> dict[str, Reservation]:
         return asyncio.run(self._slurm.reservations())
@@ -108,9 +109,16 @@ class Slurmctld:
         return live
 
 
-def _job(label: str, partitions: str, nodes: str, named: str, size: str, wants: str) -> QueuedJob:
+def _job(row: list[str]) -> QueuedJob:
+    label, partitions, nodes, named, size, memory, cpus, gres, wants = row
     in_partitions, has, names = (frozenset(hostlist.expand(e)) for e in (partitions, nodes, named))
     features = frozenset(re.findall(r"[^\[\]()|&,*!]+", wants))
-    return QueuedJob(
-        label, in_partitions, has, names, int(size) if size.isdecimal() else 1, features
-    )
+    count = int(size) if size.isdecimal() else 1
+    needs = {"memory": _megabytes(memory), "cpus": slurm_number(cpus) or 0, **gres_counts(gres)}
+    return QueuedJob(label, in_partitions, has, names, count, features, tuple(needs.items()))
+
+
+def _megabytes(shown: str) -> float:
+    """squeue does not say whether that is for each CPU or for a node, so it is a lower bound."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([MGT]?)", shown)
+    return float(match[1]) * {"G": 2**10, "T": 2**20}.get(match[2], 1) if match else 0

@@ -151,7 +151,8 @@ def test_a_removed_node_is_emptied_and_deleted_before_slurm_loses_it(lab):
 
 
 def test_all_that_would_be_lost_is_named_and_needs_a_flag_of_its_own(lab):
-    cluster = lab(cpu=dynamic(CPU, 4, partitions=["any"], features=["ib"]), kept=static(CPU))
+    cpu = dynamic(CPU, 4, partitions=["any"], features=["ib"])
+    cluster = lab(cpu=cpu, kept=static(CPU), gpu=dynamic(GPU, cpus=4, memory="8G"))
     cluster.reaches("kept-0", "ACTIVE")
     cluster.cli("node", "stop", "kept-0", "--wait")
     reservations = {"whole": "Nodes=cpu-3", "half": "Nodes=cpu-[1-2]", "safe": "Nodes=cpu-0"}
@@ -164,13 +165,20 @@ def test_all_that_would_be_lost_is_named_and_needs_a_flag_of_its_own(lab):
     named, choosy, wide, safe = (cluster.sbatch("-p", "cpu", "--hold", *each) for each in asked)
     set_keys(cluster, "cpu", max_dynamic_node_count=2, partitions=[], features=[])
     set_keys(cluster, "kept", static_node_count=0)
+    asked = (["--mem=5G"], ["-c4"], ["--gres=gpu:2"], ["--mem=1500", "-c2", "--gres=gpu"], [])
+    *large, _, _ = (cluster.sbatch("-p", "gpu", "--hold", *each).id for each in asked)
+    set_keys(cluster, "gpu", cpus=2, memory="2G", accelerator={"kind": "gpu", "count": 1})
+    cluster.run("scontrol", "update", "PartitionName=cpu", "State=DOWN", "MaxTime=9")
     before = files(cluster)
 
     said = cluster.cli("apply", "--yes", check=False)
     assert (said.returncode, files(cluster)) == (1, before)
     assert cluster.state("kept-0") == "SUSPENDED"
     listed = re.findall(r"waiting jobs ([0-9, ]+) would be lost", said.stderr)
-    assert set(map(int, ", ".join(listed).split(", "))) == {*many, named.id, choosy.id, wide.id}
+    lost = {*many, *large, named.id, choosy.id, wide.id}
+    assert set(map(int, ", ".join(listed).split(", "))) == lost
+    settings = re.findall(r"partition (\w+) would lose (\S+),", said.stderr)
+    assert settings == [("cpu", "State=DOWN"), ("cpu", "MaxTime=00:09:00")]
     assert set(re.findall(r"the reservation (\w+) would", said.stderr)) == {"whole", "half", "tied"}
     assert "half would lose cpu-2 of its 2 nodes" in said.stderr
     assert "the disks of the stopped nodes kept-0" in said.stderr
@@ -307,6 +315,12 @@ def test_an_installation_made_with_render_is_converted_under_a_running_job(lab):
     said = cluster.cli("render", folder, check=False)
     assert (said.returncode, "npu-0 would leave Slurm" in said.stderr) == (1, True)
     set_keys(cluster, "npu", static_node_count=1)
+    waiting = npus.submit(cluster, 1, "--hold", "--mem=900M", hold=False)
+    set_keys(cluster, "npu", memory="800M")
+    said = cluster.cli("render", folder, check=False)
+    assert (said.returncode, f"jobs {waiting.id} would be lost" in said.stderr) == (1, True)
+    cluster.run("scancel", str(waiting.id))
+    set_keys(cluster, "npu", memory=NPU["memory"])
 
     cluster.cli("apply", "--yes")
     assert (etc / "slurm.conf").read_text().splitlines() == [
