@@ -11,7 +11,15 @@ from pathlib import Path
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.install import config_file, consequences, exclusions, files, reopening, trial
+from slurmhelper.install import (
+    associations,
+    config_file,
+    consequences,
+    exclusions,
+    files,
+    reopening,
+    trial,
+)
 from slurmhelper.install.daemon import Daemon
 from slurmhelper.install.live import Live, not_in_force
 from slurmhelper.install.plan import make_plan
@@ -89,6 +97,7 @@ class Application:
         running = bool(self._live and self._live.has_read_slurm_conf)
         found = trial.prove(self.plan, self._release, self._commands.environment, running=running)
         self._check_qos()
+        found += self._check_associations()
         found += self._check_accounts()
         if self._live and self.activation:
             self._slurmctld.check_can_activate(self._live)
@@ -136,6 +145,20 @@ class Application:
             return [warning(message, "`slurmhelper status` will name any that does not exist")]
         if problem := unknown_accounts(parents, self._settings.cost.accounts):
             raise BadInput(problem)
+        return []
+
+    def _check_associations(self) -> list[Finding]:
+        if not (doors := associations.side_doors(self._settings, self.plan.site)):
+            return []
+        cluster = f"Clusters={self.plan.site.get('ClusterName')}"
+        asked = ("show", "associations", "WOLimits", cluster, associations.FORMAT)
+        try:
+            listed = self._slurmctld.run("sacctmgr", "-nP", *asked)
+        except SlurmError as error:
+            message = f"the associations for your partitions cannot be looked up ({error})"
+            return [warning(message, "check that they cover the nodesets' own partitions too")]
+        if found := [str(each) for each in associations.escapes(doors, listed)]:
+            raise BadInput("\n".join(found))
         return []
 
     def _check_qos(self) -> None:

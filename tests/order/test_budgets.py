@@ -6,7 +6,7 @@ from slurmhelper.lab.cluster import Part
 from slurmhelper.lab.files import SiteFiles
 from tests.harness import accounting, npus
 from tests.harness.budgets import PLENTY, PRICE, is_deferred, keys, set_budget, use_up
-from tests.harness.cluster import CPU, static
+from tests.harness.cluster import CPU, dynamic, static
 from tests.harness.waiting import until
 
 
@@ -53,3 +53,22 @@ def test_a_budget_covers_sub_accounts_and_default_accounts(lab):
     set_budget(cluster, monthly_budget=PLENTY)
     waiting.reaches("COMPLETED")
     until(lambda: not cluster.ask("health")["problems"], "the complaint to end")
+
+
+def test_apply_opens_no_way_round_an_association_for_the_sites_partition(lab):
+    accounting.require_programs()
+    cluster = lab(cpu=dynamic(CPU), site=lambda _: SiteFiles("PartitionName=batch"), daemon=False)
+    user = getpass.getuser()
+    accounting.add_accounting(
+        cluster,
+        accounting.start_database(cluster),
+        "add account physics",
+        f"add user {user} account=physics",
+        f"add user {user} account=physics partition=batch maxjobs=1",
+        slurm_conf="AccountingStorageEnforce=limits",
+    )
+    cluster.edit(lambda config: config["nodesets"]["cpu"].update(partitions=["batch"]))
+    said = cluster.cli("apply", "--dry-run", check=False)
+    assert (said.returncode, "physics for your partition batch" in said.stderr) == (2, True)
+    cluster.run("sacctmgr", "-i", "add", "user", user, "account=physics", "partition=cpu")
+    cluster.cli("apply", "--dry-run")
