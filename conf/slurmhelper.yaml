@@ -2,7 +2,7 @@
 # A line that begins with #, and has no space after it, is a setting that you can switch on.
 # After a change: `slurmhelper apply`.
 
-# Every instance is labelled with this name, and only those are ever touched. Do not change it.
+# Every instance is labelled with this name, and with this installation's id. Do not change it.
 cluster: example
 
 # Besides root and SlurmUser, this group may stop, delete and pause.
