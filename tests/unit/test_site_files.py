@@ -73,7 +73,8 @@ def test_slurm_conf_keeps_its_bytes_its_mode_and_its_link(etc, text, added):
     (etc.path / "real/slurm.conf").chmod(0o664)
     etc.conf.symlink_to("real/slurm.conf")
     etc.apply()
-    assert etc["real/slurm.conf"] == text + added
+    first = "Include slurmhelper-first.conf" + ("\r\n" if "\r" in text else "\n")
+    assert etc["real/slurm.conf"] == first + text + added
     assert (etc.conf.is_symlink(), etc.conf.stat().st_mode & 0o777) == (True, 0o664)
 
 
@@ -147,10 +148,10 @@ def test_the_shorter_of_the_sites_time_limit_and_an_instances_life_holds(etc, th
 def test_accelerators_are_accounted_only_where_there_is_accounting(etc):
     etc["slurm.conf"] = "AccountingStorageTRES=gres/gpu,license/x\n"
     etc.apply(npu=dynamic(NPU), gpu=dynamic(GPU))
-    assert "TRES" not in etc["slurmhelper.conf"]
+    assert "gres/npu" not in etc["slurmhelper.conf"] + etc["slurm.conf"]
     etc["slurm.conf"] += "AccountingStorageType=accounting_storage/slurmdbd\n"
     etc.apply(npu=dynamic(NPU), gpu=dynamic(GPU))
-    assert etc.line("Accounting") == ["AccountingStorageTRES=gres/gpu,license/x,gres/npu"]
+    assert "AccountingStorageTRES=gres/gpu,license/x,gres/npu #" in etc["slurm.conf"]
 
 
 def test_a_narrow_tree_is_widened_only_where_nodes_cannot_forward(etc):
