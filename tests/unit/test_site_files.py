@@ -148,10 +148,33 @@ def test_the_shorter_of_the_sites_time_limit_and_an_instances_life_holds(etc, th
 def test_accelerators_are_accounted_only_where_there_is_accounting(etc):
     etc["slurm.conf"] = "AccountingStorageTRES=gres/gpu,license/x\n"
     etc.apply(npu=dynamic(NPU), gpu=dynamic(GPU))
-    assert "gres/npu" not in etc["slurmhelper.conf"] + etc["slurm.conf"]
+    assert "gres/npu" not in etc["slurm.conf"] + etc["slurmhelper.conf"]
     etc["slurm.conf"] += "AccountingStorageType=accounting_storage/slurmdbd\n"
     etc.apply(npu=dynamic(NPU), gpu=dynamic(GPU))
-    assert "AccountingStorageTRES=gres/gpu,license/x,gres/npu #" in etc["slurm.conf"]
+    assert "\nAccountingStorageTRES=gres/gpu,license/x,gres/npu #" in etc["slurm.conf"]
+
+
+@pytest.mark.parametrize(
+    ("line", "joined"),
+    [
+        ("GresTypes=gpu", "GresTypes=gpu,npu"),
+        ('grestypes = "gpu,nic" # ours', 'grestypes = "gpu,nic,npu" # ours'),
+    ],
+)
+def test_our_items_join_the_sites_own_line_and_leave_it_again(etc, line, joined):
+    etc["slurm.conf"] = f"{line}\n"
+    etc.apply(npu=dynamic(NPU))
+    assert etc["slurm.conf"].splitlines()[1] == f"{joined} # slurmhelper added npu"
+    assert "GresTypes" not in etc["slurmhelper-first.conf"] + etc["slurmhelper.conf"]
+    etc.apply()
+    assert etc["slurm.conf"].splitlines()[1] == line
+
+
+def test_a_key_that_the_site_may_set_later_stands_before_its_lines(etc):
+    etc["slurm.conf"] = OWN
+    etc.apply(npu=dynamic(NPU))
+    assert "GresTypes=npu" in etc["slurmhelper-first.conf"].splitlines()
+    assert "GresTypes" not in etc["slurmhelper.conf"]
 
 
 def test_a_narrow_tree_is_widened_only_where_nodes_cannot_forward(etc):
