@@ -7,6 +7,7 @@ import os
 import pwd
 import signal
 import socket
+import threading
 import time
 
 import pytest
@@ -60,12 +61,13 @@ class Broker:
         self.process.wait()
 
     @contextlib.contextmanager
-    def subscriber(self, work=0):
-        """Yields the sequences as they arrive. It takes `work` seconds over each."""
+    def subscriber(self, awake=None):
+        """Yields the sequences as they arrive. It reads none until the event `awake` is set."""
         got, subscribed = [], []
 
         def receive(_client, _data, message):
-            time.sleep(work)
+            if awake:
+                awake.wait(120)
             got.append(int(json.loads(message.payload)["sequence"]))
 
         client = Client(CallbackAPIVersion.VERSION2)
@@ -102,13 +104,16 @@ async def eventually(condition, what):
     return await asyncio.to_thread(until, condition, what)
 
 
-async def test_a_backlog_does_not_overflow_the_queue_of_an_ordinary_subscriber(broker):
-    outbox = Outbox(2500)
-    with broker.subscriber(work=0.002) as got:
+async def test_a_backlog_takes_seconds_to_fill_the_queue_of_a_stalled_subscriber(broker):
+    outbox, awake, began = Outbox(1000), threading.Event(), time.monotonic()
+    with broker.subscriber(awake) as got:
         async with publishing(broker.options, outbox):
-            await eventually(lambda: outbox.delivered == 2500, "the acknowledgements")
-            await eventually(lambda: 2500 in got, "the last event")
-    assert got == list(range(1, 2501))
+            await eventually(lambda: outbox.delivered == 1000, "the acknowledgements")
+            stalled = time.monotonic() - began
+            awake.set()
+            await eventually(lambda: 1000 in got, "the last event")
+    assert got == list(range(1, 1001))
+    assert stalled > 2.9  # Only a lower bound, which no slow machine can miss.
 
 
 @pytest.mark.parametrize("denied", ["#", "events/#"])

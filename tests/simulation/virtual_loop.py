@@ -11,6 +11,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def time(self):
         return self._now
 
+    def run_in_executor(self, _, work, *arguments):
+        """A real thread would finish at a different simulated time in each run."""
+
+        async def at_once():
+            return work(*arguments)
+
+        return self.create_task(at_once())
+
     def select(self, timeout):
         assert timeout is not None, "every task waits for another"
         self._now += timeout
