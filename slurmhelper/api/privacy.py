@@ -12,11 +12,11 @@ from typing import Any
 
 from slurmhelper.api import views
 from slurmhelper.api.caller import Caller
+from slurmhelper.cost.budget import Standing
 from slurmhelper.errors import Failure
 from slurmhelper.events.envelope import CloudEvent
 from slurmhelper.model.quotations import without_quotations
 from slurmhelper.npu.explanation import JobExplanation
-from slurmhelper.policy.budget import Standing
 
 KINDS = ("jobs", "nodes", "events", "reservations", "accounts", "usage")
 _ASK = "an administrator can see what is wrong"

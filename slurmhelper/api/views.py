@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from slurmhelper.cost.account_budgets import AccountStanding
+from slurmhelper.cost.budget import Standing
 from slurmhelper.cost.report import Grouping, JobRow
 from slurmhelper.events.envelope import CloudEvent
 from slurmhelper.model.events import NodeEntry
@@ -14,8 +16,6 @@ from slurmhelper.model.instance import Status as InstanceStatus
 from slurmhelper.model.pools import AutoMode
 from slurmhelper.model.record import Action, Condition, Replacement, Unavailable
 from slurmhelper.npu.ranking import Ranked
-from slurmhelper.policy.account_budgets import AccountStanding
-from slurmhelper.policy.budget import Standing
 
 
 @dataclass(frozen=True)

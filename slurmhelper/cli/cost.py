@@ -20,9 +20,9 @@ from slurmhelper.api.views import CostReport
 from slurmhelper.cli import terminal
 from slurmhelper.cli.options import Config, Daemon, Json
 from slurmhelper.cli.terminal import plain
+from slurmhelper.cost.budget import Standing
 from slurmhelper.cost.report import JOB_COLUMNS, JOBS, UNCOMPARED
 from slurmhelper.errors import BadInput
-from slurmhelper.policy.budget import Standing
 
 _HEADINGS = {
     "busy_hours": "BUSY\nHOURS",

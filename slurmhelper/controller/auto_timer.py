@@ -9,8 +9,8 @@ from slurmhelper.controller.observed import ObservedState
 from slurmhelper.model.pools import AutoMemory, AutoMode
 from slurmhelper.model.states import State
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.auto_idle import JOBS_TO_LEARN, AutoIdle, Start
-from slurmhelper.policy.idle import fixed
+from slurmhelper.pools.auto_idle import JOBS_TO_LEARN, AutoIdle, Start
+from slurmhelper.pools.idle import fixed
 
 
 class AutoTimer:

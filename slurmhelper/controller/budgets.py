@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 from slurmhelper.controller.inputs import SubAccountsRead, Tick
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.cost.account_budgets import assess
+from slurmhelper.cost.budget import alarms
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.account_budgets import assess
-from slurmhelper.policy.budget import alarms
 
 
 def tick(state: ClusterState, _: Tick, now: Now) -> None:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from slurmhelper.capacity.options import Demand, Offering, choose, exhausted
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.phases import Booting, FallingBack
 from slurmhelper.model.record import Record
 from slurmhelper.model.states import State
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.capacity import Demand, Offering, choose, exhausted
 
 
 def offerings(state: ClusterState, nodeset: str, now: Now) -> dict[str, Offering]:

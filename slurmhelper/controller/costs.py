@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.settings import Settings
 from slurmhelper.controller.changes import Stored
+from slurmhelper.cost.budget import Standing, standings, stop_reason
 from slurmhelper.cost.chargeback import Charge, Payer
 from slurmhelper.cost.meter import Meter, Period, Span, UsageKind, day_of, period_of, usage_kind
 from slurmhelper.model.record import Record
-from slurmhelper.policy.budget import Standing, standings, stop_reason
 
 _WHOLE = "/"  # in front of a nodeset's name, for its always-on span. No node's name has one.
 

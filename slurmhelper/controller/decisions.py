@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from slurmhelper.capacity.breaker import REFUSALS
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.controller import capacity, failures, pools, replacements
 from slurmhelper.controller.inputs import Decide
@@ -21,7 +22,6 @@ from slurmhelper.model.phases import Booting
 from slurmhelper.model.record import Condition, Record, Unavailable
 from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.breaker import REFUSALS
 
 _GROUPS_PER_STEP = 50
 _DEFAULT_RULES = Rules()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from slurmhelper.capacity import breaker
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.lifecycle.decision import Decision
@@ -10,7 +11,6 @@ from slurmhelper.model.phases import Deleting, Failed, Serving, Stopping
 from slurmhelper.model.record import Record
 from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import Now, timestamp
-from slurmhelper.policy import breaker
 
 _LONG_SERVICE = 86_400.0  # A failure after that says nothing about the next instance.
 _GOOD_ENDS = (Cause.IDLE_TIMEOUT, Cause.JOB_END)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from slurmhelper.controller.state import ClusterState
-from slurmhelper.controller.waiting import Supply, foremost
 from slurmhelper.model.phases import (
     Booting,
     Deleting,
@@ -25,6 +24,7 @@ from slurmhelper.model.record import Condition, Record
 from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import Now
 from slurmhelper.model.waiting import Wait, WaitCause
+from slurmhelper.waiting.causes import Supply, foremost
 
 _ADMIN = "It goes on when an administrator"
 _REFUSALS = {

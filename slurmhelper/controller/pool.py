@@ -10,8 +10,8 @@ from slurmhelper.controller.idle_groups import Census, IdleClock
 from slurmhelper.model.pools import IdleAction, IdleVerdict
 from slurmhelper.model.record import Record
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.idle import plan_for, shortfall
-from slurmhelper.policy.pools import NO_POOL
+from slurmhelper.pools.idle import plan_for, shortfall
+from slurmhelper.pools.size import NO_POOL
 
 _SLURMS_ROUNDING = 1.5
 

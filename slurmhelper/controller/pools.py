@@ -12,7 +12,7 @@ from slurmhelper.controller.state import ClusterState
 from slurmhelper.errors import BadInput
 from slurmhelper.model.pools import DAEMONS_TIMER, Booking, IdleAction
 from slurmhelper.model.timestamps import Now
-from slurmhelper.policy.pools import NO_POOL, PoolSize, lead_time, pool_size
+from slurmhelper.pools.size import NO_POOL, PoolSize, lead_time, pool_size
 
 _BOOTS_KEPT = 20
 _MOST_BOOKINGS = 1000

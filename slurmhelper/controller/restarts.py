@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 from slurmhelper.controller.inputs import WaitingJobs
 from slurmhelper.controller.state import ClusterState
-from slurmhelper.controller.waiting import fits, may_wait_for_nodes, waits_for_nodes
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Deleting, Serving, Starting, Stopped, TearingDown
@@ -19,7 +18,8 @@ from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import Now
 from slurmhelper.model.waiting import QueuedJob
 from slurmhelper.npu.requests import nodes_in
-from slurmhelper.policy.ahead import share_of_node
+from slurmhelper.pools.ahead import share_of_node
+from slurmhelper.waiting.causes import fits, may_wait_for_nodes, waits_for_nodes
 
 _ROUNDING = 1e-6
 

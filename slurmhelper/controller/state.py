@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
+from slurmhelper.capacity.backoff import LaunchBackoff
 from slurmhelper.config.settings import Settings
 from slurmhelper.controller.changes import Changes, Stored
 from slurmhelper.controller.costs import CostTracker
@@ -12,6 +13,7 @@ from slurmhelper.controller.groups import Groups
 from slurmhelper.controller.observed import ObservedState
 from slurmhelper.controller.pool import Pool
 from slurmhelper.controller.work_queue import WorkQueue
+from slurmhelper.cost.account_budgets import AccountBudgets
 from slurmhelper.model.capacity import Choice
 from slurmhelper.model.events import Json, NodeEntry, cluster_event
 from slurmhelper.model.group import Group
@@ -19,8 +21,6 @@ from slurmhelper.model.phases import Booting
 from slurmhelper.model.pools import Booking
 from slurmhelper.model.record import Record, Unavailable
 from slurmhelper.model.timestamps import Now, timestamp
-from slurmhelper.policy.account_budgets import AccountBudgets
-from slurmhelper.policy.backoff import LaunchBackoff
 
 
 class ClusterState:

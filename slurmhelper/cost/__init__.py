@@ -1,1 +1,1 @@
-"""What the nodes cost: the meter and the report. No I/O."""
+"""What the nodes cost, who pays for it, and budgets. No I/O."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
+from slurmhelper.cost.account_budgets import unknown_accounts
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.install import (
     associations,
@@ -26,7 +27,6 @@ from slurmhelper.install.plan import make_plan
 from slurmhelper.install.services import Services
 from slurmhelper.install.slurmctld import Slurmctld
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.policy.account_budgets import unknown_accounts
 from slurmhelper.slurm.account_jobs import parent_accounts
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.conf_files import split_lines

@@ -12,10 +12,10 @@ from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.values import format_duration
 from slurmhelper.config.warm import Warm
 from slurmhelper.cost.meter import HOUR
-from slurmhelper.policy.auto_idle import AutoIdle, Start
-from slurmhelper.policy.idle import fixed, plan_for
-from slurmhelper.policy.nodeset_model import Nodes, NodesetModel
-from slurmhelper.policy.pools import lead_time, pool_size
+from slurmhelper.pools.auto_idle import AutoIdle, Start
+from slurmhelper.pools.idle import fixed, plan_for
+from slurmhelper.pools.nodeset_model import Nodes, NodesetModel
+from slurmhelper.pools.size import lead_time, pool_size
 from slurmhelper.replay.log import LoggedJob
 
 

@@ -9,8 +9,8 @@ import structlog
 
 from slurmhelper import hostlist
 from slurmhelper.controller.inputs import SubAccountsRead
-from slurmhelper.policy.account_budgets import Stop, descendants, unknown_accounts
-from slurmhelper.policy.deferral import NOTICE, AccountJob, Partition, updates
+from slurmhelper.cost.account_budgets import Stop, descendants, unknown_accounts
+from slurmhelper.cost.deferral import NOTICE, AccountJob, Partition, updates
 from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.stop_list import StopList
 from slurmhelper.runtime.writer import Writer

@@ -7,7 +7,7 @@ import structlog
 
 from slurmhelper.controller.inputs import Expect
 from slurmhelper.model.pools import Booking
-from slurmhelper.policy.ahead import for_jobs, for_reservations
+from slurmhelper.pools.ahead import for_jobs, for_reservations
 from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.slurm.commands import Commands

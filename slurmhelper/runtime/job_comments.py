@@ -11,16 +11,16 @@ from collections.abc import Mapping, Sequence
 import structlog
 
 from slurmhelper.controller.obstacles import for_allocation
-from slurmhelper.controller.waiting import UNDECIDED, account_wait
 from slurmhelper.model.jobs import HOLDING_NODES
 from slurmhelper.model.timestamps import Now
 from slurmhelper.model.waiting import QueuedJob, Wait
 from slurmhelper.npu.requests import Note
-from slurmhelper.policy.job_comments import address, first_of_each_user, sentence_in, with_sentence
 from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.waits import Waits
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
+from slurmhelper.waiting.causes import UNDECIDED, account_wait
+from slurmhelper.waiting.comments import address, first_of_each_user, sentence_in, with_sentence
 
 log = structlog.get_logger()
 

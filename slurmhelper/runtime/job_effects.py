@@ -13,8 +13,8 @@ import structlog
 
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.inputs import JobEffectsDone
+from slurmhelper.disruption.warning import Plan, plan_warning, read_script
 from slurmhelper.lifecycle.job_effects import REQUEUE_DELAY, JobCommand, next_command
-from slurmhelper.lifecycle.job_warning import Plan, plan_warning, read_script
 from slurmhelper.model.effects import AFTER_A_WARNING, JobAction, JobEffect, Recipient
 from slurmhelper.model.jobs import JobState
 from slurmhelper.runtime.protocols import Slurm

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from slurmhelper.policy.account_budgets import Stop
+from slurmhelper.cost.account_budgets import Stop
 
 _HEADER = "The accounts whose budget is used up. slurmhelper writes this file."
 

@@ -8,7 +8,15 @@ from slurmhelper import hostlist
 from slurmhelper.controller import obstacles
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.inputs import WaitingJobs
-from slurmhelper.controller.waiting import (
+from slurmhelper.model.jobs import Job
+from slurmhelper.model.nodes import NodeFacts
+from slurmhelper.model.states import Cause
+from slurmhelper.model.timestamps import Now
+from slurmhelper.model.waiting import QueuedJob, Wait
+from slurmhelper.runtime.writer import Writer
+from slurmhelper.slurm.commands import Commands
+from slurmhelper.slurm.waiting import WaitingReader
+from slurmhelper.waiting.causes import (
     Supply,
     account_wait,
     fitting,
@@ -18,14 +26,6 @@ from slurmhelper.controller.waiting import (
     slurms_reason,
     waits_for_nodes,
 )
-from slurmhelper.model.jobs import Job
-from slurmhelper.model.nodes import NodeFacts
-from slurmhelper.model.states import Cause
-from slurmhelper.model.timestamps import Now
-from slurmhelper.model.waiting import QueuedJob, Wait
-from slurmhelper.runtime.writer import Writer
-from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.waiting import WaitingReader
 
 
 class Waits:

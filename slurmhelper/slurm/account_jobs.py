@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from slurmhelper import hostlist
+from slurmhelper.cost.deferral import AccountJob
 from slurmhelper.model.jobs import WAITING, tasks_label
 from slurmhelper.npu.requests import PLACEHOLDER, Note
-from slurmhelper.policy.deferral import AccountJob
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.squeue import Squeue
 

@@ -5,9 +5,9 @@ import pytest
 from pydantic import ValidationError
 
 from slurmhelper.config.cost import Cost
-from slurmhelper.policy.account_budgets import Stop, assess, descendants
-from slurmhelper.policy.budget import alarms
-from slurmhelper.policy.deferral import AccountJob, Partition, updates
+from slurmhelper.cost.account_budgets import Stop, assess, descendants
+from slurmhelper.cost.budget import alarms
+from slurmhelper.cost.deferral import AccountJob, Partition, updates
 
 
 def at(text):

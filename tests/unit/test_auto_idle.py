@@ -10,7 +10,7 @@ from slurmhelper.controller.inputs import Decide, SlurmReading
 from slurmhelper.model.jobs import Allocation
 from slurmhelper.model.nodes import NodeView
 from slurmhelper.model.pools import AutoMode
-from slurmhelper.policy.auto_idle import AutoIdle, Start
+from slurmhelper.pools.auto_idle import AutoIdle, Start
 from slurmhelper.replay.engine import replay
 from slurmhelper.replay.log import LoggedJob
 from slurmhelper.store.database import Database

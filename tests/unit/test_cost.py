@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from slurmhelper.cli.cost import as_text
 from slurmhelper.config.cost import Cost
 from slurmhelper.controller.changes import Changes
+from slurmhelper.cost import budget
 from slurmhelper.cost.meter import Meter, Span, UsageKind, by_day, usage_kind
 from slurmhelper.cost.report import Days, summarise
 from slurmhelper.model.group import Group
@@ -28,7 +29,6 @@ from slurmhelper.model.phases import (
 )
 from slurmhelper.model.record import Claim, Host, Record
 from slurmhelper.model.states import Cause
-from slurmhelper.policy import budget
 from slurmhelper.store.database import Database
 from slurmhelper.store.usage import read_usage
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from slurmhelper.capacity import breaker
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.lifecycle.decide import decide
 from slurmhelper.lifecycle.decision import Draft
@@ -26,7 +27,6 @@ from slurmhelper.model.phases import (
 )
 from slurmhelper.model.record import Action, Request, Retry
 from slurmhelper.model.states import Cause, State
-from slurmhelper.policy import breaker
 from tests.harness.decisions import (
     INSTANCE,
     LAG,

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from slurmhelper.capacity.breaker import NewFault, after_fault
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.controller.changes import Changes, Stored
 from slurmhelper.model.facts import BootHealth
 from slurmhelper.model.instance import ConsoleLog
 from slurmhelper.model.phases import Serving
 from slurmhelper.model.record import Claim, Record
-from slurmhelper.policy.breaker import NewFault, after_fault
 from slurmhelper.slurm.commands import parse_check_reports
 from slurmhelper.slurm.render import node_notes
 from slurmhelper.slurm.site import Site

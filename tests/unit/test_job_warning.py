@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmhelper.disruption.warning import Script, plan_warning, read_script
 from slurmhelper.lifecycle.job_effects import JobCommand, next_command
-from slurmhelper.lifecycle.job_warning import Script, plan_warning, read_script
 from slurmhelper.model.effects import JobAction, JobEffect, Recipient
 from slurmhelper.model.jobs import JobState, Run
 

@@ -18,8 +18,8 @@ from slurmhelper.model.facts import BootHealth, Facts
 from slurmhelper.model.jobs import Allocation, Job, Share
 from slurmhelper.model.nodes import NodeView, Reservation
 from slurmhelper.model.pools import Booking
-from slurmhelper.policy.ahead import GRACE, for_jobs, for_reservations
-from slurmhelper.policy.pools import pool_size
+from slurmhelper.pools.ahead import GRACE, for_jobs, for_reservations
+from slurmhelper.pools.size import pool_size
 from tests.harness.driver import OFF, UP, Driver, settings
 
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -7,11 +7,11 @@ import pytest
 
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.controller.obstacles import period_end
-from slurmhelper.controller.waiting import Supply, fitting, obstacle, sentence, slurms_reason
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts, NodeView
 from slurmhelper.model.waiting import QueuedJob, Wait, WaitCause
-from slurmhelper.policy.job_comments import (
+from slurmhelper.waiting.causes import Supply, fitting, obstacle, sentence, slurms_reason
+from slurmhelper.waiting.comments import (
     MOST_JOBS,
     address,
     first_of_each_user,

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from slurmhelper.config.accelerators import Tpu
 from slurmhelper.config.settings import Settings
+from slurmhelper.cost.account_budgets import MARK, MARK_OF_TIMED
+from slurmhelper.cost.deferral import NOTICE
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.topology import Topology, either
 from slurmhelper.npu.requests import GATE, PLACEHOLDER, Gres
-from slurmhelper.policy.account_budgets import MARK, MARK_OF_TIMED
-from slurmhelper.policy.deferral import NOTICE
 from slurmhelper.slurm.render.partitions import partitions
 from slurmhelper.slurm.site import HEADER, Site, is_ours
 

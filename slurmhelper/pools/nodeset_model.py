@@ -9,7 +9,7 @@ import sys
 from bisect import bisect_left
 from collections import deque
 
-from slurmhelper.policy.idle import IdlePlan, shortfall
+from slurmhelper.pools.idle import IdlePlan, shortfall
 
 Nodes = int  # with a bit for each node, which keeps wide jobs cheap
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
 from slurmhelper.config.nodeset import Nodeset
+from slurmhelper.cost.account_budgets import Stop
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts
 from slurmhelper.model.waiting import QueuedJob, Wait, WaitCause
 from slurmhelper.npu.requests import GATE, nodes_in
-from slurmhelper.policy.account_budgets import Stop
-from slurmhelper.policy.ahead import share_of_node
+from slurmhelper.pools.ahead import share_of_node
 
 UNDECIDED = "None"  # Slurm's reason from a submission or any update until its scheduler's next pass
 _FOR_NODES = ("Resources", "Priority", "NodeDown", "ReqNodeNotAvail", "Nodes required for job")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from slurmhelper.config.cost import Cost
+from slurmhelper.cost.budget import Standing, standings_against
 from slurmhelper.model.timestamps import timestamp
-from slurmhelper.policy.budget import Standing, standings_against
 
 # A deferred job is known by its begin time, which is this long after the next period's start.
 MARK = 7

@@ -14,9 +14,9 @@ from operator import mul
 
 from slurmhelper.config.nodeset import Rules
 from slurmhelper.model.pools import AutoMemory, AutoMode, AutoScore
-from slurmhelper.policy.arrivals import SCALES, Arrivals
-from slurmhelper.policy.idle import IdlePlan, fixed
-from slurmhelper.policy.nodeset_model import Nodes, NodesetModel, first
+from slurmhelper.pools.arrivals import SCALES, Arrivals
+from slurmhelper.pools.idle import IdlePlan, fixed
+from slurmhelper.pools.nodeset_model import Nodes, NodesetModel, first
 
 JOBS_TO_LEARN = 100
 _MAY_EXCEED = 0.01  # the unused node time of five minutes, by this share

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from slurmhelper import hostlist
-from slurmhelper.policy.account_budgets import MARK, MARK_OF_TIMED, Stop
+from slurmhelper.cost.account_budgets import MARK, MARK_OF_TIMED, Stop
 
 # A job keeps a begin time of its own until that is this near.
 NOTICE = 60

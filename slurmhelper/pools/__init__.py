@@ -1,0 +1,1 @@
+"""Warm pools, idle timers and booting ahead. No I/O."""
