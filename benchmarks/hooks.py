@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from benchmarks.rig.figures import spread
-from slurmhelper.slurm.render.launchers import interpreter
+from slurmhelper.site.render.launchers import interpreter
 from tests.harness.cluster import CPU, static
 from tests.harness.labs import temporary_lab
 

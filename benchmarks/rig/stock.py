@@ -6,7 +6,7 @@ import signal
 
 from slurmhelper.lab.cluster import Part
 from slurmhelper.lab.machine import require
-from slurmhelper.slurm.site import FIRST_FILE
+from slurmhelper.site.reading.site import FIRST_FILE
 from tests.harness.labs import temporary_lab
 
 DETACH = "exec </dev/null >/dev/null 2>&1"  # Slurm gives a hook no standard descriptors.

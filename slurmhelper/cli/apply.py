@@ -17,8 +17,8 @@ from slurmhelper.cli.options import Config, settings_from
 from slurmhelper.cli.terminal import plain
 
 if TYPE_CHECKING:
-    from slurmhelper.install.apply import Application
-    from slurmhelper.install.plan import Plan
+    from slurmhelper.site.apply.apply import Application
+    from slurmhelper.site.apply.plan import Plan
 
 
 def apply(
@@ -44,10 +44,10 @@ def apply(
 ) -> None:
     """Bring the configuration into force in Slurm and the daemon, or leave all as it was."""
     from slurmhelper.config.settings import find_slurm_conf, locate
-    from slurmhelper.install.apply import Application, interrupt_on_signals
-    from slurmhelper.install.files import only_apply
-    from slurmhelper.install.services import find_services
     from slurmhelper.lab.cluster import Lab
+    from slurmhelper.site.apply.apply import Application, interrupt_on_signals
+    from slurmhelper.site.apply.files import only_apply
+    from slurmhelper.site.apply.services import find_services
     from slurmhelper.slurm import capabilities
 
     interrupt_on_signals()
@@ -128,7 +128,7 @@ def _show(work: "Application") -> None:
 def _copying(plan: "Plan", config: Path) -> Iterator[str]:
     """The files that other hosts need, and that Slurm does not bring them."""
     from slurmhelper.config.settings import LOCAL_NPU_FILE
-    from slurmhelper.slurm.controllers import controllers
+    from slurmhelper.standby.controllers import controllers
 
     site, places = plan.site, plan.rendering.places
     changed = [each.path for each in plan.changes if each.after is not None]

@@ -50,11 +50,11 @@ def render(
 ) -> None:
     """Only write our files, for configuration management. `apply` also puts them in force."""
     from slurmhelper.config.settings import find_slurm_conf
-    from slurmhelper.install.emptied import check_emptied, check_nothing_is_lost
+    from slurmhelper.site.apply.emptied import check_emptied, check_nothing_is_lost
+    from slurmhelper.site.reading.site import read_site
+    from slurmhelper.site.render import lua, output
+    from slurmhelper.site.render.places import Places, installed_places
     from slurmhelper.slurm import capabilities
-    from slurmhelper.slurm.render import lua, output
-    from slurmhelper.slurm.render.places import Places, installed_places
-    from slurmhelper.slurm.site import read_site
 
     settings, places = settings_from(config), Places(folder.absolute())
     slurm = capabilities.for_version(slurm_version) if slurm_version else capabilities.installed()
@@ -104,7 +104,7 @@ def startup_script(
     config: Config = None,
 ) -> None:
     """Print the script that starts slurmd on a new node."""
-    from slurmhelper.startup.script import assemble
+    from slurmhelper.site.startup.script import assemble
 
     print(assemble(platform, conf_server), end="")
     if conf_server and "," not in conf_server and len(hosts := _controllers(config)) > 1:
@@ -117,9 +117,9 @@ def startup_script(
 def _controllers(config: Path | None) -> list[str]:
     """Their addresses. There are none where slurmhelper or Slurm is not set up."""
     from slurmhelper.config.settings import find_slurm_conf
+    from slurmhelper.site.reading.site import read_site
     from slurmhelper.slurm import capabilities
-    from slurmhelper.slurm.controllers import controllers
-    from slurmhelper.slurm.site import read_site
+    from slurmhelper.standby.controllers import controllers
 
     try:
         site = read_site(find_slurm_conf(settings_from(config)), capabilities.installed())

@@ -101,8 +101,8 @@ def lift_gate(config: Config = None) -> None:
     from slurmhelper.config.settings import Slurm
     from slurmhelper.slurm import capabilities, gate
     from slurmhelper.slurm.commands import Commands
-    from slurmhelper.slurm.controllers import OwnController, Standing
-    from slurmhelper.store import presence
+    from slurmhelper.standby import presence
+    from slurmhelper.standby.controllers import OwnController, Standing
 
     settings = None
     try:

@@ -132,7 +132,7 @@ def _owns(folder: Path) -> bool:
 
 def _status(settings: "Settings") -> Status | None:
     """None if no daemon runs."""
-    from slurmhelper.store import presence
+    from slurmhelper.standby import presence
 
     try:
         return ask(settings.socket_path, GetStatus())

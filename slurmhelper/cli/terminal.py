@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.status import Status
     from rich.table import Table
 
-    from slurmhelper.slurm.finding import Finding
+    from slurmhelper.site.reading.finding import Finding
 
 _PROGRESS_EVERY = 2.0
 STATE_STYLES = {

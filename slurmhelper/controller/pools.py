@@ -4,14 +4,14 @@ import math
 import statistics
 
 from slurmhelper.config.nodeset import Nodeset, Rules
-from slurmhelper.controller.auto_timer import AutoTimer
-from slurmhelper.controller.idle_groups import Census, census
 from slurmhelper.controller.inputs import Book, Expect
-from slurmhelper.controller.pool import Pool
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.errors import BadInput
 from slurmhelper.model.pools import DAEMONS_TIMER, Booking, IdleAction
 from slurmhelper.model.timestamps import Now
+from slurmhelper.pools.auto_timer import AutoTimer
+from slurmhelper.pools.idle_groups import Census, census
+from slurmhelper.pools.pool import Pool
 from slurmhelper.pools.size import NO_POOL, PoolSize, lead_time, pool_size
 
 _BOOTS_KEPT = 20

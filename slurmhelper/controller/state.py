@@ -11,7 +11,6 @@ from slurmhelper.controller.costs import CostTracker
 from slurmhelper.controller.effects import Effects
 from slurmhelper.controller.groups import Groups
 from slurmhelper.controller.observed import ObservedState
-from slurmhelper.controller.pool import Pool
 from slurmhelper.controller.work_queue import WorkQueue
 from slurmhelper.cost.account_budgets import AccountBudgets
 from slurmhelper.model.capacity import Choice
@@ -21,6 +20,7 @@ from slurmhelper.model.phases import Booting
 from slurmhelper.model.pools import Booking
 from slurmhelper.model.record import Record, Unavailable
 from slurmhelper.model.timestamps import Now, timestamp
+from slurmhelper.pools.pool import Pool
 
 
 class ClusterState:

@@ -11,10 +11,9 @@ from typing import Any
 
 import structlog
 
-from slurmhelper import hostlist
+from slurmhelper import hostlist, systemd
 from slurmhelper.config.settings import Log
 from slurmhelper.controller.changes import Changes
-from slurmhelper.daemon import systemd
 
 log = structlog.get_logger()
 

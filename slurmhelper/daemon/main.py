@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
+from slurmhelper import systemd
 from slurmhelper.api import control
 from slurmhelper.api.access import check_admin_group
 from slurmhelper.api.views import SlurmInUse
 from slurmhelper.config.monitoring import Metrics
 from slurmhelper.config.settings import Settings
-from slurmhelper.daemon import logs, systemd
-from slurmhelper.daemon.pair import Pair, await_standby, runs_alone
+from slurmhelper.daemon import logs
 from slurmhelper.daemon.service import Service
-from slurmhelper.daemon.standby import Standby
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.providers.registry import load_settings, open_providers
@@ -32,7 +31,9 @@ from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.slurm import capabilities, slurmds
 from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.controllers import OwnController
+from slurmhelper.standby.controllers import OwnController
+from slurmhelper.standby.follower import Standby
+from slurmhelper.standby.pair import Pair, await_standby, runs_alone
 from slurmhelper.store import files, installation
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME

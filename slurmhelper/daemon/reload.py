@@ -17,10 +17,10 @@ from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.events import Json, cluster_event
 from slurmhelper.providers.registry import load_settings
 from slurmhelper.runtime.runtime import Runtime
-from slurmhelper.slurm.render.output import render
-from slurmhelper.slurm.render.partitions import work_alike
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.site import Site
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render.output import render
+from slurmhelper.site.render.partitions import work_alike
+from slurmhelper.site.render.places import Places
 
 
 class Reloader:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
+from slurmhelper import systemd
 from slurmhelper.api import orphans, status
 from slurmhelper.api.access import Access
 from slurmhelper.api.archive import Archive
@@ -37,15 +38,15 @@ from slurmhelper.api.requests import (
 from slurmhelper.api.views import Health, SlurmInUse
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.inputs import Tick
-from slurmhelper.daemon import logs, systemd, watchdog
+from slurmhelper.daemon import logs
 from slurmhelper.daemon.backups import Backups
-from slurmhelper.daemon.pair import Pair
 from slurmhelper.daemon.reload import Reloader
 from slurmhelper.daemon.site_watch import SiteWatch
 from slurmhelper.daemon.warm_nodes import WarmNodes
 from slurmhelper.daemon.warm_slices import WarmSlices
 from slurmhelper.errors import Failure
 from slurmhelper.events.publisher import Publisher
+from slurmhelper.runtime import watchdog
 from slurmhelper.runtime.account_stops import AccountStops
 from slurmhelper.runtime.accounting import Accounting
 from slurmhelper.runtime.ahead import BootAhead
@@ -54,6 +55,7 @@ from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.runtime.steering import Steering
 from slurmhelper.runtime.waits import Waits
 from slurmhelper.slurm.commands import Commands
+from slurmhelper.standby.pair import Pair
 from slurmhelper.store.files import StoreError
 from slurmhelper.store.threaded import ThreadedStore
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from slurmhelper.config.settings import Settings, find_slurm_conf
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.slurm.render.places import installed_places
-from slurmhelper.slurm.render.staleness import since_last_rendering
-from slurmhelper.slurm.site import read_site
+from slurmhelper.site.reading.site import read_site
+from slurmhelper.site.render.places import installed_places
+from slurmhelper.site.render.staleness import since_last_rendering
 
 
 class SiteWatch:

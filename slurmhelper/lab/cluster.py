@@ -20,16 +20,16 @@ from slurmhelper.api.client import Unreachable, ask
 from slurmhelper.api.requests import GetHealth
 from slurmhelper.api.views import Health
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.install.services import Service, Services
 from slurmhelper.lab import files, machine, pair
 from slurmhelper.lab.files import SiteFiles
 from slurmhelper.lab.layout import Layout
 from slurmhelper.lab.site_import import ImportedSite
 from slurmhelper.providers.local import kept
 from slurmhelper.providers.local.kept import Kept
+from slurmhelper.site.apply.services import Service, Services
+from slurmhelper.site.reading.finding import Finding
+from slurmhelper.site.render.places import check_folder
 from slurmhelper.slurm import capabilities
-from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.render.places import check_folder
 from slurmhelper.store import installation
 
 _PATIENCE = 120.0

@@ -11,15 +11,15 @@ import yaml
 
 from slurmhelper.config import document
 from slurmhelper.config.settings import Settings
-from slurmhelper.install import config_file
-from slurmhelper.install.files import write
-from slurmhelper.install.plan import make_plan
 from slurmhelper.lab import machine, pair, providers
 from slurmhelper.lab.layout import Layout
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.providers.registry import load_settings
-from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.render.output import replace_file
+from slurmhelper.site.apply import config_file
+from slurmhelper.site.apply.files import write
+from slurmhelper.site.apply.plan import make_plan
+from slurmhelper.site.reading.finding import Finding
+from slurmhelper.site.render.output import replace_file
 
 DEFAULT_CONFIG = Path(__file__).with_name("default.yaml")
 _SPARE_NODE_PORTS = 8  # for each nodeset, so that its counts can be raised

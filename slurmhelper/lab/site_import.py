@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from slurmhelper.errors import BadInput
-from slurmhelper.install.trial import ACCOUNTING_KEYS, LIVE_KEYS
 from slurmhelper.lab.files import SiteFiles
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.slurm.conf_files import Line, Reader
-from slurmhelper.slurm.render import lua
-from slurmhelper.slurm.render.nodes import conf_line, ports
-from slurmhelper.slurm.render.places import installed_places
-from slurmhelper.slurm.site import Site, names_in, read_site
+from slurmhelper.site.apply.trial import ACCOUNTING_KEYS, LIVE_KEYS
+from slurmhelper.site.reading.conf_files import Line, Reader
+from slurmhelper.site.reading.site import Site, names_in, read_site
+from slurmhelper.site.render import lua
+from slurmhelper.site.render.nodes import conf_line, ports
+from slurmhelper.site.render.places import installed_places
 
 # Besides LIVE_KEYS: what belongs to the site's machines, or needs root there.
 _MACHINE_KEYS = re.compile(

@@ -14,7 +14,7 @@ from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import timestamp
 
 _ALIVE = (Status.RUNNING, Status.STOPPING, Status.DELETING)
-# The Reasons with which a node's watcher, startup/spot.sh, drains it. No listing is as prompt.
+# The Reasons with which a node's watcher, site/startup/spot.sh, drains it. No listing is as prompt.
 _NOTICES: dict[str, Literal["stop", "delete"]] = {
     f"{OUR_REASON}spot notice: stop": "stop",
     f"{OUR_REASON}spot notice: delete": "delete",

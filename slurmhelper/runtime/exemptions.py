@@ -7,7 +7,7 @@ from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import NodeView, Power
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.protocols import Slurm
-from slurmhelper.slurm import exemptions
+from slurmhelper.site.reading import exemptions
 
 _LASTS = 10.0
 _LASTS_FOR_A_DELETION = 1.0

@@ -10,9 +10,9 @@ from pathlib import Path
 from slurmhelper.config.settings import Settings, find_slurm_conf
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.slurm.render.launchers import socket_called_by
-from slurmhelper.slurm.render.places import installed_places
-from slurmhelper.slurm.site import read_site
+from slurmhelper.site.reading.site import read_site
+from slurmhelper.site.render.launchers import socket_called_by
+from slurmhelper.site.render.places import installed_places
 
 _INTERVAL = 1.0
 

@@ -1,1 +1,1 @@
-"""Reading and updating Slurm, and the Slurm configuration that the settings imply."""
+"""The client: reading and updating a running Slurm."""

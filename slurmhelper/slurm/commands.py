@@ -25,8 +25,8 @@ from slurmhelper.model.nodes import (
     Reservation,
     node_view,
 )
+from slurmhelper.site.reading.conf_files import split_lines
 from slurmhelper.slurm import probe
-from slurmhelper.slurm.conf_files import split_lines
 from slurmhelper.slurm.errors import NoController, SlurmError
 from slurmhelper.slurm.reservations import parse_reservations
 

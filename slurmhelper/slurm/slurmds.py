@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from slurmhelper.errors import Failure
+from slurmhelper.site.reading.conf_files import Reader
+from slurmhelper.site.reading.site import RECORDS
 from slurmhelper.slurm import probe
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.conf_files import Reader
 from slurmhelper.slurm.errors import NotAsked, SlurmError
-from slurmhelper.slurm.site import RECORDS
 
 _AT_ONCE = 32
 

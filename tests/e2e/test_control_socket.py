@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from slurmhelper.lab.cluster import Part
-from slurmhelper.slurm.render.launchers import interpreter
+from slurmhelper.site.render.launchers import interpreter
 from tests.harness.cluster import CPU, dynamic
 
 CLIENT = """

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from slurmhelper.lab.files import SiteFiles
-from slurmhelper.slurm.render.launchers import interpreter
+from slurmhelper.site.render.launchers import interpreter
 from tests.harness.cluster import CPU, NPU, dynamic
 from tests.harness.waiting import until
 

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from slurmhelper.lab.cluster import Part
 from slurmhelper.lab.files import SiteFiles
-from slurmhelper.slurm.render.launchers import interpreter
+from slurmhelper.site.render.launchers import interpreter
 from tests.harness.cluster import CPU, dynamic, static
 from tests.harness.waiting import until
 from tests.ops.programs import CONF, listens, program

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slurmhelper.errors import BadInput
-from slurmhelper.startup.script import assemble
+from slurmhelper.site.startup.script import assemble
 from tests.providers.platforms.hosts import node_learnt, run_startup, start_up
 from tests.providers.platforms.metadata import MetadataService
 

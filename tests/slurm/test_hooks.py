@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from slurmhelper.config.settings import load
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render import output
+from slurmhelper.site.render.places import Places
 from slurmhelper.slurm.capabilities import for_version
-from slurmhelper.slurm.render import output
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.site import Site
 from tests.harness.waiting import until
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "cpu-[0-1]"}

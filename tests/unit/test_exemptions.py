@@ -4,7 +4,7 @@ import pytest
 
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.nodes import node_view
-from slurmhelper.slurm import exemptions
+from slurmhelper.site.reading import exemptions
 from tests.harness.driver import settings
 
 STATES = ["ALLOCATED", "IDLE+DRAIN", "IDLE+POWERED_DOWN", "IDLE", "IDLE", "IDLE"]

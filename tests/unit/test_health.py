@@ -14,9 +14,9 @@ from slurmhelper.model.facts import BootHealth
 from slurmhelper.model.instance import ConsoleLog
 from slurmhelper.model.phases import Serving
 from slurmhelper.model.record import Claim, Record
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render import node_notes
 from slurmhelper.slurm.commands import parse_check_reports
-from slurmhelper.slurm.render import node_notes
-from slurmhelper.slurm.site import Site
 from slurmhelper.store.database import Database
 from tests.harness.driver import Driver, settings
 

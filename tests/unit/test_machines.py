@@ -4,12 +4,12 @@ import pytest
 
 from slurmhelper.cli.doctor.machines import memory, unconfined_npus
 from slurmhelper.config.settings import Settings
-from slurmhelper.install.consequences import for_nodes
-from slurmhelper.install.files import write
-from slurmhelper.install.plan import make_plan
+from slurmhelper.site.apply.consequences import for_nodes
+from slurmhelper.site.apply.files import write
+from slurmhelper.site.apply.plan import make_plan
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render.nodes import node_lines
 from slurmhelper.slurm.capabilities import for_version
-from slurmhelper.slurm.render.nodes import node_lines
-from slurmhelper.slurm.site import Site
 from tests.harness.cluster import NPU, dynamic
 
 REMOTE = {"it": {"type": "command", "create": ["x"], "delete": ["x"], "list": ["x"]}}

@@ -9,11 +9,11 @@ import pytest
 
 from slurmhelper.errors import BadInput
 from slurmhelper.providers.registry import load_settings
-from slurmhelper.slurm.render import node_notes
-from slurmhelper.slurm.render.node_programs import hook_source
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.render.prolog import single_use_lines
-from slurmhelper.slurm.site import Site
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render import node_notes
+from slurmhelper.site.render.node_programs import hook_source
+from slurmhelper.site.render.places import Places
+from slurmhelper.site.render.prolog import single_use_lines
 
 COMMAND = {"type": "command", "create": ["x"], "delete": ["x"], "list": ["x"]}
 GCE = {"type": "gce", "project": "project", "zones": "us-east1-b", "template": "t"}
@@ -117,7 +117,7 @@ def test_a_node_finds_the_clusters_prolog_however_it_was_typed(folder, lines, va
         "sub/deeper.conf": "Prolog=/nested",
         "slurmhelper-node.conf": "Prolog=/ours",
         "settings": f"SLURM_CONF={folder}/slurm.conf",
-        "flatten.awk": files("slurmhelper.startup").joinpath("flatten.awk").read_text(),
+        "flatten.awk": files("slurmhelper.site.startup").joinpath("flatten.awk").read_text(),
         "ask": hook_source("cluster.sh").replace("/run/slurmhelper-node", str(folder))
         + "read_cluster; value Prolog",
     }

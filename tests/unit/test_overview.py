@@ -10,11 +10,11 @@ from slurmhelper.api import views
 from slurmhelper.api.views import Device, Health, NodeRings
 from slurmhelper.cli import overview, terminal
 from slurmhelper.config.settings import Slurm
-from slurmhelper.daemon.watchdog import Pulse
 from slurmhelper.model.events import NodeEntry
 from slurmhelper.model.record import Condition, Unavailable
 from slurmhelper.model.states import State
 from slurmhelper.model.timestamps import timestamp
+from slurmhelper.runtime.watchdog import Pulse
 
 
 def status_of(states, message="node {} is special", **more):

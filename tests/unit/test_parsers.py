@@ -14,8 +14,8 @@ from slurmhelper.cli.inventory import load_inventory
 from slurmhelper.config import document, values
 from slurmhelper.config.settings import load
 from slurmhelper.errors import BadInput
+from slurmhelper.site.reading.site import read_site
 from slurmhelper.slurm.capabilities import for_version
-from slurmhelper.slurm.site import read_site
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmhelper.errors import BadInput
-from slurmhelper.slurm.render import limits
+from slurmhelper.site.render import limits
 from tests.harness.cluster import CPU, dynamic
 from tests.unit.test_site_files import OWN, Folder
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from slurmhelper.install import reopening
-from slurmhelper.install.live import Live
-from slurmhelper.install.plan import make_plan
+from slurmhelper.site.apply import reopening
+from slurmhelper.site.apply.live import Live
+from slurmhelper.site.apply.plan import make_plan
 from slurmhelper.slurm.capabilities import for_version
 from tests.harness.cluster import CPU, dynamic
 from tests.unit.test_site_files import OWN, Folder, settings

@@ -4,12 +4,12 @@ import pytest
 
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput
-from slurmhelper.install.files import write
-from slurmhelper.install.plan import make_plan
+from slurmhelper.site.apply.files import write
+from slurmhelper.site.apply.plan import make_plan
+from slurmhelper.site.reading.site import read_site
+from slurmhelper.site.render import lua, output
+from slurmhelper.site.render.places import Places
 from slurmhelper.slurm.capabilities import for_version
-from slurmhelper.slurm.render import lua, output
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.site import read_site
 from tests.harness.cluster import CPU, GPU, NPU, TPU, dynamic
 
 OWN = "NodeName=own[1-2]\n"

@@ -10,7 +10,6 @@ import pytest
 from slurmhelper.cli.doctor.pair import unfit, unsent_includes
 from slurmhelper.config.settings import Slurm
 from slurmhelper.controller.changes import Changes
-from slurmhelper.daemon.peers import LEASE, SUCCESSION, Peers
 from slurmhelper.errors import BadInput
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.events import cluster_event
@@ -19,17 +18,18 @@ from slurmhelper.model.phases import Serving
 from slurmhelper.model.record import Host
 from slurmhelper.runtime.forgotten_jobs import ForgottenJobs
 from slurmhelper.runtime.reader import SlurmReader
+from slurmhelper.site.reading.site import read_site
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.controllers import Controller, controllers, find_own
 from slurmhelper.slurm.errors import NotAsked
-from slurmhelper.slurm.site import read_site
 from slurmhelper.slurm.slurmds import jobs_in
+from slurmhelper.standby.controllers import Controller, controllers, find_own
+from slurmhelper.standby.peers import LEASE, SUCCESSION, Peers
+from slurmhelper.standby.presence import Note, Presence
 from slurmhelper.store import provider_tables
 from slurmhelper.store.backup import back_up
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME, StoreError, Superseded
 from slurmhelper.store.mounts import mount_of
-from slurmhelper.store.presence import Note, Presence
 
 
 def events(count=1, text="x"):

@@ -19,11 +19,11 @@ from slurmhelper.npu.requests import PLACEHOLDER, Note, NpuJob
 from slurmhelper.npu.steering.decide import decide
 from slurmhelper.npu.steering.snapshot import NpuSnapshot, Reading
 from slurmhelper.npu.steering.waiting import TASKS_AHEAD
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render import output
+from slurmhelper.site.render.places import Places
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.jobs import FIELDS, parse_job
-from slurmhelper.slurm.render import output
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.site import Site
 
 OLD, NEW = Capabilities((22, 5)), Capabilities((24, 11))
 NODESET = Nodeset(cpus=16, memory="4G", accelerator={"kind": "npu"}, max_dynamic_node_count=2)

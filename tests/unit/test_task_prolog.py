@@ -13,10 +13,10 @@ from slurmhelper import hostlist
 from slurmhelper.config.settings import load
 from slurmhelper.hooks import rank_table
 from slurmhelper.hooks.devices import detail_lines, layouts_in, positions_by_ring, usable
+from slurmhelper.site.reading.site import Site
+from slurmhelper.site.render import output
+from slurmhelper.site.render.places import Places
 from slurmhelper.slurm.capabilities import for_version
-from slurmhelper.slurm.render import output
-from slurmhelper.slurm.render.places import Places
-from slurmhelper.slurm.site import Site
 
 RT, HOST = "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES"
 SHAPE = {"cpus": 1, "memory": "1G"}

@@ -19,8 +19,8 @@ def doctor(as_json: Json = False, config: Config = None) -> None:
 
     from slurmhelper.cli.doctor.examine import examine
     from slurmhelper.config.settings import locate
-    from slurmhelper.install.config_file import shows_amounts
-    from slurmhelper.slurm.finding import Finding
+    from slurmhelper.site.apply.config_file import shows_amounts
+    from slurmhelper.site.reading.finding import Finding
 
     settings, console = settings_from(config), terminal.console()
     with terminal.progress("Asking Slurm, the daemon, the broker and the providers"):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from slurmhelper import hostlist
 from slurmhelper.config.settings import Settings
-from slurmhelper.install.live import Live
 from slurmhelper.model.capabilities import Capabilities
+from slurmhelper.site.apply.live import Live
+from slurmhelper.site.reading.finding import Finding
+from slurmhelper.site.render.cluster import HARMFUL
 from slurmhelper.slurm.commands import never_suspended
-from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.render.cluster import HARMFUL
 
 _CHECK = "settings"
 

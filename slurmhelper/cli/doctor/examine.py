@@ -12,16 +12,16 @@ from slurmhelper.cli.exposure import exposed_secrets
 from slurmhelper.config.settings import Log, Settings, find_slurm_conf
 from slurmhelper.daemon import logs
 from slurmhelper.errors import Failure
-from slurmhelper.install.live import APPLY, Live, not_in_force, read_live
-from slurmhelper.install.plan import choose_places
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.providers.registry import open_providers
+from slurmhelper.site.apply.live import APPLY, Live, not_in_force, read_live
+from slurmhelper.site.apply.plan import choose_places
+from slurmhelper.site.reading.finding import Finding, or_ok
+from slurmhelper.site.reading.site import Site, read_site
+from slurmhelper.site.render import output
+from slurmhelper.site.render.places import installed_places
 from slurmhelper.slurm import capabilities
 from slurmhelper.slurm.client import connect
-from slurmhelper.slurm.finding import Finding, or_ok
-from slurmhelper.slurm.render import output
-from slurmhelper.slurm.render.places import installed_places
-from slurmhelper.slurm.site import Site, read_site
 
 
 async def examine(settings: Settings) -> list[Finding]:

@@ -5,12 +5,12 @@ import pwd
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurmhelper.slurm.conf_files import split_lines
-from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.render import lua
-from slurmhelper.slurm.render.output import Rendering
-from slurmhelper.slurm.render.partitions import work_alike
-from slurmhelper.slurm.site import FIRST_FILE, Site
+from slurmhelper.site.reading.conf_files import split_lines
+from slurmhelper.site.reading.finding import Finding
+from slurmhelper.site.reading.site import FIRST_FILE, Site
+from slurmhelper.site.render import lua
+from slurmhelper.site.render.output import Rendering
+from slurmhelper.site.render.partitions import work_alike
 
 
 def stale(rendering: Rendering, site: Site, refresh: str) -> Iterator[Finding]:

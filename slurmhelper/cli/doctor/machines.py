@@ -6,12 +6,12 @@ from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.settings import Settings
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.nodes import Power
+from slurmhelper.site.reading.conf_files import read_text, split_lines
+from slurmhelper.site.reading.finding import Finding
+from slurmhelper.site.reading.site import Site
 from slurmhelper.slurm import slurmds
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.conf_files import read_text, split_lines
 from slurmhelper.slurm.errors import SlurmError
-from slurmhelper.slurm.finding import Finding
-from slurmhelper.slurm.site import Site
 
 _IDLE_SYSTEM = 220  # MB: the most that an idle Debian guest with slurmd was seen to use
 

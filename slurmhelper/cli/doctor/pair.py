@@ -6,10 +6,10 @@ from pathlib import Path
 from slurmhelper.api.views import Health, PairView
 from slurmhelper.config.settings import Settings
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.slurm.controllers import controllers
-from slurmhelper.slurm.finding import Finding, or_ok
-from slurmhelper.slurm.site import Site
-from slurmhelper.store import presence
+from slurmhelper.site.reading.finding import Finding, or_ok
+from slurmhelper.site.reading.site import Site
+from slurmhelper.standby import presence
+from slurmhelper.standby.controllers import controllers
 from slurmhelper.store.mounts import Mount, mount_of
 
 _NFS = "mount it with vers=4.2,hard,actimeo=0,lookupcache=none"

@@ -18,7 +18,7 @@ from slurmhelper.events import connection
 from slurmhelper.model.instance import FaultKind
 from slurmhelper.model.record import Condition, Unavailable
 from slurmhelper.providers.contract import Provider, ProviderError
-from slurmhelper.slurm.finding import Finding
+from slurmhelper.site.reading.finding import Finding
 
 _PATIENCE = 60.0
 _BROKER_FIX = "check that the broker runs, its ACL, and the keys of the mqtt section"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from slurmhelper import program
 from slurmhelper.providers.local import kept
-from slurmhelper.startup.script import PLATFORMS, assemble
+from slurmhelper.site.startup.script import PLATFORMS, assemble
 from tests.harness.waiting import until
 from tests.providers.platforms.metadata import MetadataService
 

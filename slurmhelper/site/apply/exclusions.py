@@ -1,0 +1,44 @@
+"""Slurm ends a job that excludes a node which is gone, and budgets make jobs exclude ours."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from slurmhelper import hostlist
+from slurmhelper.errors import Failure
+from slurmhelper.site.apply.consequences import QueuedJob
+from slurmhelper.slurm.account_jobs import AccountJobReader
+from slurmhelper.slurm.commands import Commands
+
+_PATIENCE = 120.0
+
+
+async def await_withdrawal(slurm: Commands, removed: Collection[str]) -> None:
+    """The daemon takes the nodes that go out of those jobs' exclusions."""
+    reader, loop = AccountJobReader(slurm), asyncio.get_running_loop()
+    deadline = loop.time() + _PATIENCE
+    while True:
+        jobs = {job for job in (await reader.read()).values() if job.pending}
+        ours = {job.excluded.removeprefix(job.own_exclusions).lstrip(",") for job in jobs}
+        if all(set(hostlist.expand(each)).isdisjoint(removed) for each in ours):
+            return
+        if loop.time() > deadline:
+            raise Failure(
+                "jobs of an account whose budget is used up still exclude nodes that go, and "
+                "would be lost: see that the daemon runs, and try again"
+            )
+        await asyncio.sleep(0.5)
+
+
+async def as_their_users_wrote(slurm: Commands, jobs: Iterable[QueuedJob]) -> list[QueuedJob]:
+    """Leaves a budget's exclusions out of the waiting jobs, since the daemon withdraws those."""
+    named: dict[str, set[str]] = defaultdict(set)  # by job, or by array
+    for name, job in (await AccountJobReader(slurm).read()).items():
+        named[name.job].update(hostlist.expand(job.required), hostlist.expand(job.own_exclusions))
+    return [
+        job
+        if job.nodes
+        else replace(job, named=job.named & named.get(job.label.partition("_")[0], job.named))
+        for job in jobs
+    ]

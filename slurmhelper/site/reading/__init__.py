@@ -1,0 +1,1 @@
+"""Reading a site's own Slurm files."""
