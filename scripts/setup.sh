@@ -80,7 +80,7 @@ find_programs() {
     use_unpacked
 }
 
-# The programs that only tests/ops needs.
+# The programs that only the tests marked `tools` need.
 find_test_programs() {
     [ ! -d "$unpacked" ] || use_unpacked
     missing=

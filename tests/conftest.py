@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,14 +21,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
-    """The slowest come first, so that no worker is left alone with one at the end."""
-    for item in items:
-        if item.path.parent.name in ("whole", "ops", "install"):
-            item.add_marker(pytest.mark.long)
-    order = ["whole", "ops", "install", "e2e", "slurm", "simulation", "providers"]
-    items.sort(key=lambda item: [*order, item.path.parent.name].index(item.path.parent.name))
+    """The slowest rigs come first, so that no worker is left alone with a long test at the end."""
+    rigs = ["whole", "tools", "slurm", "simulation", "emulators"]
+    items.sort(key=lambda item: [not item.get_closest_marker(rig) for rig in rigs])
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +40,21 @@ def folder():
     path.chmod(0o755)
     yield path
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def background():
+    """Starts programs that end with the test."""
+    started = []
+
+    def start(*argv, **options):
+        started.append(process := subprocess.Popen(list(map(str, argv)), text=True, **options))
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
 
 
 @pytest.fixture

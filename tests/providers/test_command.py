@@ -21,6 +21,9 @@ from tests.harness.waiting import until
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 from tests.providers.platforms.site import Site
 
+pytestmark = pytest.mark.emulators
+
+
 NOON = 1_893_499_200
 ONE = {"id": "m1", "node": "work-0", "cluster": "ours"}
 

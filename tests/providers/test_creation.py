@@ -15,6 +15,8 @@ from tests.harness.cluster import CPU, dynamic
 from tests.providers.platforms.aws_limits import Limits
 from tests.simulation.virtual_loop import VirtualLoop
 
+pytestmark = pytest.mark.emulators
+
 
 class Places:
     """A cloud with EC2's limits, whose places have so much room."""

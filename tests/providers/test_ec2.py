@@ -14,7 +14,7 @@ from tests.harness.cluster import CPU, dynamic
 from tests.providers.platforms.aws import KEY, SECRET, Aws, moto_server
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 
-pytestmark = pytest.mark.xdist_group("moto")
+pytestmark = [pytest.mark.emulators, pytest.mark.xdist_group("moto")]
 NOON = 1_893_499_200
 TYPES = ["c5.large", "m5.large"]
 SHORTAGE = "Server.InsufficientInstanceCapacity", "Insufficient capacity to satisfy the request"

@@ -16,6 +16,9 @@ from tests.providers.platforms.discovery import described
 from tests.providers.platforms.google import TOKEN, ZONES, Refusal, fixture_of
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 
+pytestmark = pytest.mark.emulators
+
+
 NOON = 1_893_499_200
 NOTICE = {"windowStartTime": "2030-01-01T04:00:00-08:00", "windowEndTime": "2030-01-01T13:00:00Z"}
 

@@ -8,6 +8,9 @@ from slurmhelper.providers.gce import project
 from tests.providers.platforms.google import ZONES, Refusal, fixture_of
 from tests.providers.platforms.resize_requests import FlexStart
 
+pytestmark = pytest.mark.emulators
+
+
 platform = fixture_of(FlexStart)
 
 

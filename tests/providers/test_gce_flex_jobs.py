@@ -17,6 +17,9 @@ from tests.providers.platforms.google import ZONES, Refusal, fixture_of
 from tests.providers.platforms.hosts import Hosts
 from tests.providers.platforms.resize_requests import FlexStart
 
+pytestmark = pytest.mark.emulators
+
+
 STEPS = [
     "regionInstanceTemplates_insert",
     "resourcePolicies_insert",

@@ -13,6 +13,9 @@ from tests.providers.platforms.google import ZONES, Refusal, fixture_of
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 from tests.providers.platforms.slice_groups import V5P, SliceGroups
 
+pytestmark = pytest.mark.emulators
+
+
 STEPS = [
     "regionInstanceTemplates_insert",
     "resourcePolicies_insert",

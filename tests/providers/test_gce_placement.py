@@ -2,9 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from slurmhelper.providers.conformance import attempt, create, orders_for
 from tests.providers.platforms.compute import Compute
 from tests.providers.platforms.google import ZONES, Refusal, fixture_of
+
+pytestmark = pytest.mark.emulators
+
 
 platform = fixture_of(Compute)
 

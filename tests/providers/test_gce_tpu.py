@@ -9,6 +9,9 @@ from tests.providers.platforms.google import ZONES, fixture_of
 from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 from tests.providers.platforms.tpu import CloudTpu
 
+pytestmark = pytest.mark.emulators
+
+
 platform = fixture_of(CloudTpu)
 
 

@@ -17,6 +17,8 @@ from tests.providers.platforms.rack import Rack
 from tests.providers.platforms.site import Site
 from tests.providers.platforms.tpu import CloudTpu
 
+pytestmark = pytest.mark.emulators
+
 
 @pytest.fixture
 def site(folder):

@@ -15,6 +15,8 @@ from tests.providers.platforms.hosts import lab_on, run_a_job_and_idle_out
 from tests.providers.platforms.rack import PASSWORD, Rack
 from tests.providers.platforms.web import Server
 
+pytestmark = pytest.mark.emulators
+
 
 @pytest.fixture
 async def platform(folder):

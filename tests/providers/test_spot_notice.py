@@ -10,6 +10,8 @@ from tests.harness.waiting import until
 from tests.providers.platforms.hosts import SCRIPTS, start_up
 from tests.providers.platforms.metadata import NOTICES, MetadataService
 
+pytestmark = pytest.mark.emulators
+
 
 @pytest.fixture
 def watch():

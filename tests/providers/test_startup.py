@@ -9,6 +9,9 @@ from slurmhelper.site.startup.script import assemble
 from tests.providers.platforms.hosts import node_learnt, run_startup, start_up
 from tests.providers.platforms.metadata import MetadataService
 
+pytestmark = pytest.mark.emulators
+
+
 NOVA = "/openstack/latest/meta_data.json"
 SECOND_TAG = "tags/instance/slurmhelper:nodes:1"
 WORKER, NODES = "attributes/agent-worker-number", "attributes/slurmhelper-nodes"

@@ -9,6 +9,9 @@ from slurmhelper.providers import trial
 from slurmhelper.providers.contract import Created, Fault, FaultKind, Instance, Provider, Status
 from tests.providers.platforms.site import Site
 
+pytestmark = pytest.mark.emulators
+
+
 MADE = Instance("i-1", "work-0", "work", Status.STARTING)
 
 

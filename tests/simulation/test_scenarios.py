@@ -28,6 +28,9 @@ from tests.simulation.configurations import FULL, LESS_STATIC
 from tests.simulation.connections import CloudConnection
 from tests.simulation.world import World
 
+pytestmark = pytest.mark.simulation
+
+
 SCENARIOS = {}
 
 

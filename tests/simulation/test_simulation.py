@@ -12,6 +12,9 @@ from slurmhelper.store.database import Database
 from tests.simulation.audit import LEGAL, Violation
 from tests.simulation.world import World
 
+pytestmark = pytest.mark.simulation
+
+
 STEPS = 10_000
 
 

@@ -23,6 +23,9 @@ from slurmhelper.slurm.jobs import QueueReader
 from tests.harness.cluster import CPU, NPU, dynamic, static
 from tests.harness.waiting import PATIENCE
 
+pytestmark = [pytest.mark.slurm, pytest.mark.releases]
+
+
 HAS_PYSLURM = importlib.util.find_spec("pyslurm") is not None
 needs_pyslurm = pytest.mark.skipif(
     not HAS_PYSLURM, reason="no pyslurm that matches this Slurm can be installed from PyPI"

@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from slurmhelper import hostlist
 from slurmhelper.lab.machine import plugin_folder
 
+pytestmark = [pytest.mark.slurm, pytest.mark.releases]
+
+
 prefixes = st.sampled_from(["n", "cpu-", "a1b", "r2-n", "X_y.z"])
 numbers = st.builds(lambda n, w: str(n).zfill(w), st.integers(0, 120), st.integers(1, 4))
 names = st.one_of(st.builds(str.__add__, prefixes, numbers), st.sampled_from(["login", "n1-ib"]))

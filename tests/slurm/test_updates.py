@@ -11,6 +11,8 @@ from slurmhelper.runtime.node_updates import send_updates
 from slurmhelper.slurm.client import connect
 from tests.harness.cluster import CPU, dynamic
 
+pytestmark = [pytest.mark.slurm, pytest.mark.releases]
+
 
 @pytest.mark.parametrize("hold", [NodeState.DRAIN, NodeState.DOWN])
 async def test_no_job_gets_on_a_node_between_its_resume_and_its_next_hold(
