@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from slurmhelper.controller.inputs import SubAccountsRead, Tick
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.cost import sub_accounts
 from slurmhelper.cost.account_budgets import assess
 from slurmhelper.cost.budget import alarms
 from slurmhelper.model.timestamps import Now
@@ -29,14 +30,22 @@ def tick(state: ClusterState, _: Tick, now: Now) -> None:
 
 
 def see_sub_accounts(state: ClusterState, read: SubAccountsRead, now: Now) -> None:
-    state.remember(sub_accounts=read.below)
+    facts, charged = state.facts, state.costs.charged
+    former = sub_accounts.after_change(
+        facts.former_sub_accounts, facts.sub_accounts, read.below, charged, now.wall
+    )
+    state.remember(sub_accounts=read.below, former_sub_accounts=former)
     _assess_accounts(state, now)
 
 
 def _assess_accounts(state: ClusterState, now: Now) -> None:
     facts = state.facts
     state.account_budgets = assess(
-        state.settings.cost, state.costs.charged, facts.sub_accounts, now.wall
+        state.settings.cost,
+        state.costs.charged,
+        facts.sub_accounts,
+        now.wall,
+        facts.former_sub_accounts,
     )
     current = state.account_budgets.standings
     passed = alarms(current)

@@ -1,13 +1,15 @@
 """Feeds the meter from the records and the jobs. Its times are those of the wall clock."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.config.settings import Settings
 from slurmhelper.controller.changes import Stored
 from slurmhelper.cost.budget import Standing, standings, stop_reason
-from slurmhelper.cost.chargeback import Charge, Payer
+from slurmhelper.cost.chargeback import Charge, Payer, in_service_from
+from slurmhelper.cost.holdings import Sightings
 from slurmhelper.cost.meter import Meter, Period, Span, UsageKind, day_of, period_of, usage_kind
+from slurmhelper.model.phases import Booting, Starting
 from slurmhelper.model.record import Record
 
 _WHOLE = "/"  # in front of a nodeset's name, for its always-on span. No node's name has one.
@@ -31,6 +33,41 @@ class CostTracker:
         self._warm = {node for node, span in spans.items() if span.phase is UsageKind.WARM}
         self._settings = settings
         self._renewed_on = ""
+        self.sightings = Sightings()
+        # By group, as in Facts. An instance that only a backup names costs nothing.
+        self.unconfirmed_since = dict(stored.facts.unconfirmed_since)
+        self._began = now
+        self._unseen_boots = {
+            node: spans[node]
+            for record in stored.records
+            if isinstance(record.phase, Booting | Starting)
+            for node in record.group.nodes
+            if node in spans
+        }
+
+    @property
+    def unseen_boots(self) -> dict[str, Period]:
+        """By node: the boots that went on while the daemon was down, up to its start."""
+        return {n: period_of(n, span, self._began) for n, span in self._unseen_boots.items()}
+
+    def see_boots(self, in_service: Mapping[str, Period]) -> None:
+        """Counts these parts of the unseen boots as busy time."""
+        for node, period in in_service.items():
+            if span := self._unseen_boots.pop(node, None):
+                since = span._replace(since=period.start)
+                self.meter.recount(node, since, period.end, UsageKind.BUSY)
+        self._periods = list(in_service_from(self._periods, in_service))
+
+    def confirm(self, record: Record, *, unchanged: bool, now: float) -> None:
+        """Begins to charge a restored group. An `unchanged` one pays since the backup, too."""
+        group, since = record.group, self.unconfirmed_since.pop(record.group.name)
+        for node in group.nodes if unchanged and since < now else ():
+            if kind := usage_kind(record, node in self._busy, node in self._warm):
+                span = self._span(group.nodeset, record.provider, kind, since, None)
+                self.meter.add_past(node, span, now)
+                if isinstance(record.phase, Booting | Starting):
+                    self._unseen_boots[node] = span
+        self.see_record(record, now)
 
     def configure(self, settings: Settings) -> None:
         self._settings, self._renewed_on = settings, ""
@@ -67,6 +104,9 @@ class CostTracker:
 
     def see_charges(self, charges: Iterable[Charge], until: float) -> None:
         self._periods = _after(until, self._periods)
+        self.sightings.forget_before(until)
+        if until >= self._began:
+            self._unseen_boots.clear()
         for each in charges:
             if isinstance(each.payer, Payer):
                 days = self.charged.setdefault(each.payer.account, {})
@@ -83,6 +123,10 @@ class CostTracker:
         return before ^ nodes
 
     def see_record(self, record: Record, at: float) -> None:
+        if not record.hosts:
+            self.unconfirmed_since.pop(record.group.name, None)
+        elif record.group.name in self.unconfirmed_since:
+            return
         for node in record.group.nodes:
             kind = usage_kind(record, node in self._busy, node in self._warm)
             span = self.meter.spans.get(node)

@@ -6,6 +6,7 @@ from typing import Self
 
 from slurmhelper.config.settings import Settings
 from slurmhelper.cost.chargeback import Charge
+from slurmhelper.cost.meter import Period
 from slurmhelper.lifecycle.outcome import Outcome
 from slurmhelper.model.effects import JobEffect
 from slurmhelper.model.events import Event
@@ -76,6 +77,8 @@ class Charged:
 
     until: float
     charges: Sequence[Charge] = ()
+    suspensions: Mapping[str, float] = field(default_factory=dict)  # as in Facts
+    booted: Mapping[str, Period] = field(default_factory=dict)  # as `boots_ended` gives them
 
 
 @dataclass(frozen=True)

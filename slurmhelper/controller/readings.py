@@ -6,8 +6,9 @@ from dataclasses import replace
 from slurmhelper.controller.inputs import Listing, SlurmReading, TemplateRead
 from slurmhelper.controller.restarts import needed_groups
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.cost.meter import UsageKind, usage_kind
 from slurmhelper.lifecycle.health import AWAIT_SLURMD
-from slurmhelper.model.instance import Fault, FaultKind
+from slurmhelper.model.instance import Fault, FaultKind, Status
 from slurmhelper.model.nodes import NodeView, Power
 from slurmhelper.model.phases import Rebooting, Serving
 from slurmhelper.model.record import Condition
@@ -23,6 +24,8 @@ def see_slurm(state: ClusterState, reading: SlurmReading, now: Now) -> None:
     state.wake_nodes(observed.see_nodes(reading.nodes, now.steady))
     if reading.allocations is not None:
         state.wake_nodes(observed.see_jobs(reading.allocations, groups.owners, now.steady))
+        if state.costs.is_running:
+            state.costs.sightings.see(reading.allocations, now.wall)
         for record in filter(None, map(groups.of, state.costs.see_busy(observed.jobs))):
             state.costs.see_record(record, now.wall)
     state.wake_nodes(observed.see_check_reports(reading.check_reports))
@@ -55,6 +58,8 @@ def see_listing(state: ClusterState, listing: Listing, now: Now) -> None:
     if not listing.fault and _lacks_most(state, listing):
         listing = replace(listing, by_node={}, fault=_LACKS_MOST)
     _report(state, observed.listings.get(provider), listing, now)
+    if state.costs.unconfirmed_since and not listing.fault:
+        _confirm_restored(state, listing, now)
     changed = observed.see_listing(listing)
     observed.heard_at[provider] = now.steady
     for node in sorted(listing.by_node.keys() - groups.owners.keys()):
@@ -75,6 +80,31 @@ def see_listing(state: ClusterState, listing: Listing, now: Now) -> None:
             state.queue.add(
                 each.group.name for each in others if observed.elsewhere(each, each.provider)
             )
+
+
+def _confirm_restored(state: ClusterState, listing: Listing, now: Now) -> None:
+    """Begins to charge for the instances in a restored backup that turn out to exist still."""
+    costs = state.costs
+    for name in list(costs.unconfirmed_since):
+        if not (record := state.groups.records.get(name)) or record.provider != listing.provider:
+            continue
+        found = [
+            instance.status
+            for host in record.hosts
+            for instance in listing.by_node.get(host.node, ())
+            if instance.id == host.instance_id
+        ]
+        if found:
+            stopped = usage_kind(record, busy=False) is UsageKind.STOPPED
+            expected = Status.STOPPED if stopped else Status.RUNNING
+            costs.confirm(record, unchanged=set(found) == {expected}, now=now.wall)
+
+
+def awaits_restored_instances(state: ClusterState) -> bool:
+    """Whether a provider has yet to say which instances in a restored backup exist still."""
+    records = filter(None, map(state.groups.records.get, state.costs.unconfirmed_since))
+    unheard = state.settings.providers.keys() - state.observed.listings.keys()
+    return any(record.provider in unheard for record in records)
 
 
 def is_news(state: ClusterState, listing: Listing) -> bool:

@@ -16,6 +16,7 @@ from slurmhelper.controller.inputs import (
     JobsPlaced,
 )
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.cost import sub_accounts
 from slurmhelper.cost.meter import day_of
 from slurmhelper.lifecycle.events import GroupEvent, node_events
 from slurmhelper.lifecycle.outcome import absorb, is_clean_refusal
@@ -53,8 +54,15 @@ def consoles_read(state: ClusterState, read: ConsolesRead, now: Now) -> None:
 
 def charged(state: ClusterState, news: Charged, now: Now) -> None:
     cost = state.settings.cost
+    facts, month = state.facts, day_of(now.wall, cost.zone)[:7]
+    state.costs.see_boots(news.booted)
     state.costs.see_charges(news.charges, news.until)
-    state.remember(charged_until=news.until)
+    former = sub_accounts.after_charges(
+        facts.former_sub_accounts, state.costs.charged, facts.charged_until, month
+    )
+    state.remember(
+        charged_until=news.until, suspensions=news.suspensions, former_sub_accounts=former
+    )
     state.changes.charges += news.charges
     first_day = day_of(max(now.wall - cost.job_retention, 0), cost.zone)
     state.changes.charged = ChargedUntil(news.until, first_day)

@@ -105,6 +105,8 @@ def step(state: ClusterState, inputs: Iterable[Input], now: Now) -> tuple[Change
     state.changes.records |= {k: record for k, record in saved.items() if k not in state.damaged}
     for record in filter(None, state.changes.records.values()):
         state.costs.see_record(record, now.wall)
+    if len(state.costs.unconfirmed_since) != len(state.facts.unconfirmed_since):
+        state.remember(unconfirmed_since=dict(state.costs.unconfirmed_since))
     if state.backoff.unsaved:
         state.remember(health=state.backoff.take_health())
     changes, effects = state.changes, state.effects

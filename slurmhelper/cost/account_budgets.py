@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 
 from slurmhelper.config.cost import Cost
 from slurmhelper.cost.budget import Standing, standings_against
+from slurmhelper.model.facts import FormerSubAccount
 from slurmhelper.model.timestamps import timestamp
 
 # A deferred job is known by its begin time, which is this long after the next period's start.
@@ -51,6 +52,7 @@ def assess(
     charged: Mapping[str, Mapping[str, float]],
     sub_accounts: Mapping[str, Collection[str]],
     now: float,
+    former: Collection[FormerSubAccount] = (),
 ) -> AccountBudgets:
     """`charged` is by account and day."""
     today, found = datetime.fromtimestamp(now, cost.zone).date(), []
@@ -58,8 +60,9 @@ def assess(
     for account, limits in cost.accounts.items():
         members = {account, *sub_accounts.get(account, ())}
         spent_on: dict[str, float] = defaultdict(float)
-        for member in members:
-            for day, amount in charged.get(member, {}).items():
+        left_behind = (sub.spent_on for sub in former if sub.parent == account)
+        for days in (*(charged.get(member, {}) for member in members), *left_behind):
+            for day, amount in days.items():
                 spent_on[day] += amount
         for each in standings_against(limits.budgets, cost.currency, spent_on, today.isoformat()):
             end = _next_period(each.budget, today, cost.zone)

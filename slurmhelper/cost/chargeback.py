@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from slurmhelper.model.jobs import JobRun
 
 # A job that is shorter than a poll, or ran while the daemon was down, is on a node seen as idle.
 _IN_SERVICE = (UsageKind.BUSY, UsageKind.IDLE, UsageKind.WARM)
+_ROUNDING = 1e-9
 
 
 class Payer(NamedTuple):
@@ -36,6 +37,7 @@ class _Tenant:
     start: float
     end: float
     share: float
+    suspended: float = 0  # seconds
 
 
 def share(run: JobRun, shapes: Sequence[Nodeset], counts_memory: bool) -> float:
@@ -56,14 +58,18 @@ def charges(
     *,
     counts_memory: bool,
 ) -> list[Charge]:
-    """They add up to what the periods cost. `shapes` is by node."""
-    tenants = defaultdict(list)
+    """Divides what the periods cost among the runs, and the kinds of time that none used.
+
+    `shapes` is by node. A run with a suspension must have an end.
+    """
+    tenants: dict[str, list[_Tenant]] = defaultdict(list)
     for run in runs:
         if nodes := [node for node in run.nodes if node in shapes]:
             part = share(run, [shapes[node] for node in nodes], counts_memory)
             payer = Payer(run.label, run.uid, run.user, run.account)
             for node in nodes:
-                tenants[node].append(_Tenant(payer, run.start, run.end, part))
+                tenants[node].append(_Tenant(payer, run.start, run.end, part, run.suspended))
+    tenants = {node: _taking_turns(on_it) for node, on_it in tenants.items()}
     sums: dict[tuple[str, Payer | UsageKind, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for period in periods:
         on_it = tenants.get(period.node, []) if period.phase in _IN_SERVICE else []
@@ -73,6 +79,54 @@ def charges(
                 figures[0] += hours
                 figures[1] += hours * period.hourly
     return [Charge(*key, hours, amount) for key, (hours, amount) in sums.items()]
+
+
+def _taking_turns(tenants: list[_Tenant]) -> list[_Tenant]:
+    """Evens out the shares of a node's jobs over the time in which any of them was suspended.
+
+    Slurm says for how long a job was suspended, but not when. With even shares each job pays for
+    the seconds that it ran, and jobs that took turns do not seem to overfill the node.
+    """
+    if not (paused := [tenant for tenant in tenants if tenant.suspended]):
+        return tenants
+    start, end = min(tenant.start for tenant in paused), max(tenant.end for tenant in paused)
+    found = []
+    for tenant in tenants:
+        ran = min(tenant.end, end) - max(tenant.start, start) - tenant.suspended
+        if ran > 0:
+            found.append(_Tenant(tenant.payer, start, end, tenant.share * ran / (end - start)))
+        if tenant.start < start:
+            found.append(replace(tenant, end=min(tenant.end, start)))
+        if tenant.end > end:
+            found.append(replace(tenant, start=max(tenant.start, end)))
+    return found
+
+
+def boots_ended(unseen: Mapping[str, Period], runs: Iterable[JobRun]) -> dict[str, Period]:
+    """Of boots whose ends the daemon missed, returns the time from each node's first job on.
+
+    Slurm sets a job's start anew once its nodes are up. The start of one that never got so far is
+    before the boot's.
+    """
+    found: dict[str, Period] = {}
+    for run in runs if unseen else ():
+        for node in run.nodes:
+            if (boot := unseen.get(node)) and boot.start < run.start < boot.end:
+                first = min(run.start, found[node].start) if node in found else run.start
+                found[node] = boot._replace(start=first)
+    return found
+
+
+def in_service_from(periods: Iterable[Period], busy: Mapping[str, Period]) -> Iterator[Period]:
+    """Turns the boot time that lies within a node's `busy` period into busy time."""
+    for period in periods:
+        since = busy.get(period.node)
+        if since and period.phase is UsageKind.OVERHEAD and period.start < since.end:
+            cut = min(max(since.start, period.start), period.end)
+            parts = period._replace(end=cut), period._replace(start=cut, phase=UsageKind.BUSY)
+            yield from (part for part in parts if part.start < part.end)
+        else:
+            yield period
 
 
 def _split(
@@ -90,6 +144,6 @@ def _split(
         taken = sum(each.share for each in present)
         for each in present:
             yield each.payer, start, end, each.share / max(taken, 1)
-        if taken < 1:
+        if taken < 1 - _ROUNDING:
             unused = UsageKind.IDLE if period.phase is UsageKind.BUSY else period.phase
             yield UsageKind.BUSY if present else unused, start, end, 1 - taken

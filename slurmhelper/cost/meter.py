@@ -130,6 +130,19 @@ class Meter:
             self._changed[node] = None
             self._running[span.nodeset, span.hourly] -= 1
 
+    def add_past(self, node: str, span: Span, end: float) -> None:
+        """Counts time that is over, and for which the node had no span."""
+        for usage in usage_of(node, span, end, self.zone):
+            self._usage.append(usage)
+            self.spent_on[usage.day] += usage.compute + usage.disks
+        self.ended.append(period_of(node, span, end))
+
+    def recount(self, node: str, span: Span, end: float, kind: UsageKind) -> None:
+        """Moves time that has been counted as this span to another kind with the same price."""
+        for usage in usage_of(node, span, end, self.zone):
+            negated = {key: -getattr(usage, key) for key in ("seconds", "compute", "disks")}
+            self._usage += usage._replace(**negated), usage._replace(phase=kind)
+
     def follow_clock(self, before: float, after: float) -> None:
         """The wall clock has stepped. The time in between never passed, so it costs nothing."""
         spans = dict(self.spans)

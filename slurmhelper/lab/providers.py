@@ -30,7 +30,7 @@ def delete_own_instances(settings: Settings) -> int:
         return 0
     path, now = settings.state_dir / FILE_NAME, time.time()
     with contextlib.closing(Database(path, settings.cluster, now)) as store:
-        records = store.load(now, settings.cost.zone).records
+        records = store.read(now, settings.cost.zone).records
     recorded = {(host.node, host.instance_id) for each in records for host in each.hosts}
     providers = open_providers(settings)
     return sum(asyncio.run(_empty(providers[name], recorded)) for name in real_ones(settings))

@@ -48,6 +48,16 @@ class Rollout:
 
 
 @dataclass(frozen=True)
+class FormerSubAccount:
+    """An account that was below `parent`, and what it had spent by the time that it left."""
+
+    parent: str
+    name: str
+    left_at: float
+    spent_on: Mapping[str, float]  # by day
+
+
+@dataclass(frozen=True)
 class Facts:
     paused: bool = False
     deleted: bool = False
@@ -62,7 +72,12 @@ class Facts:
     account_alarms: tuple[str, ...] = ()
     stopped_accounts: tuple[str, ...] = ()
     sub_accounts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by account
+    former_sub_accounts: tuple[FormerSubAccount, ...] = ()
     delivered: int = 0  # the last event that the broker has taken
     dropped: int = 0  # how many events it never had
     clock_offset: float = 0
     charged_until: float = 0  # by the wall clock: the nodes' time has been charged to jobs up to it
+    # By running job: the seconds of suspension that its charges have allowed for.
+    suspensions: Mapping[str, float] = field(default_factory=dict)
+    # By group: the time of the restored backup that names its instance, until a listing shows it.
+    unconfirmed_since: Mapping[str, float] = field(default_factory=dict)

@@ -40,6 +40,8 @@ class JobRun:
     cpus: int = 0
     memory: int = 0
     accelerators: int = 0
+    suspended: float = 0  # seconds, between its start and its end
+    resized: bool = False  # At its end the job went on, with another number of nodes.
 
 
 class JobState(NamedTuple):

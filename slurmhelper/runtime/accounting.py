@@ -8,7 +8,9 @@ from collections.abc import Mapping
 import structlog
 
 from slurmhelper.controller.inputs import Charged
-from slurmhelper.cost.chargeback import Charge, charges
+from slurmhelper.controller.readings import awaits_restored_instances
+from slurmhelper.cost import holdings
+from slurmhelper.cost.chargeback import boots_ended, charges, in_service_from
 from slurmhelper.cost.meter import Period
 from slurmhelper.model.jobs import JobRun
 from slurmhelper.runtime.clock import monotonic
@@ -57,6 +59,8 @@ class Accounting:
 
     async def catch_up(self) -> None:
         """To the last whole second, which is as fine as Slurm's times are."""
+        if awaits_restored_instances(self._state):
+            return
         async with self._one_at_a_time:
             now = math.floor(self._runtime.writer.clock.now().wall)
             try:
@@ -76,12 +80,12 @@ class Accounting:
         start = min((each.start for each in periods), default=now)
         if (end := min(now, math.floor(start) + _LONGEST_WINDOW)) < now:
             periods = costs.periods(since, end)
-        found = await self._charges(periods, start, end, now) if periods else []
-        await self._runtime.writer.submit(Charged(end, found))
+        found = await self._charges(periods, start, end, now) if periods else None
+        await self._runtime.writer.submit(found or Charged(end, (), self._state.facts.suspensions))
 
     async def _charges(
         self, periods: list[Period], start: float, end: float, now: float
-    ) -> list[Charge]:
+    ) -> Charged:
         if monotonic() > self._configuration_read + _CONFIGURATION_LASTS:
             self._configuration = await self._slurm.configuration()
             self._configuration_read = monotonic()
@@ -94,11 +98,22 @@ class Accounting:
         settings = self._state.settings
         memory = "MEMORY" in self._configuration.get("SelectTypeParameters", "").upper()
         shapes = {p.node: s for p in periods if (s := self._state.costs.shapes.get(p.nodeset))}
-        found = await asyncio.to_thread(runs.merged, live, accounted, self._last_runs)
-        self._last_runs = [run for run in found if run.end > end]
-        return await asyncio.to_thread(
-            charges, periods, found, shapes, settings.cost.zone, counts_memory=memory
-        )
+        sizes = self._state.costs.sightings.earlier_sizes(live)
+        resized_at = await runs.resize_times(self._slurm, {size.job for size in sizes})
+        sizes = holdings.with_resize_times(sizes, resized_at, now)
+        counted, unseen = self._state.facts.suspensions, self._state.costs.unseen_boots
+
+        def divide() -> Charged:
+            found = holdings.merged(live, accounted, sizes, self._last_runs)
+            self._last_runs = [run for run in found if run.end > end]
+            found = [run for run in found if not shapes.keys().isdisjoint(run.nodes)]
+            booted = boots_ended(unseen, found)
+            found, suspensions = holdings.suspensions_between(found, counted, start, end, now)
+            used = in_service_from(periods, booted)
+            due = charges(used, found, shapes, settings.cost.zone, counts_memory=memory)
+            return Charged(end, due, suspensions, booted)
+
+        return await asyncio.to_thread(divide)
 
     def _job_memory(self) -> float:
         """How long slurmctld remembers a job that has ended."""

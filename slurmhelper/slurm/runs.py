@@ -1,10 +1,11 @@
 """The runs of jobs in a stretch of time, from slurmctld's memory and from slurmdbd."""
 
 import asyncio
+import contextlib
 import math
 import re
 import secrets
-from collections import defaultdict
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ from datetime import UTC, datetime
 from slurmhelper import hostlist
 from slurmhelper.model.jobs import WITH_NODES, JobRun
 from slurmhelper.slurm.commands import Commands
+from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.jobs import megabytes
 from slurmhelper.slurm.squeue import Squeue
 
@@ -20,8 +22,10 @@ _STATES = "R,S,ST,CG,CD,CA,F,TO,NF,PR,BF,DL,OOM"
 _SQUEUE = (
     *("JobID", "JobArrayID", "UserID", "UserName", "StartTime", "EndTime", "tres-alloc"),
     *("NodeList", "State", "tres-per-node", "tres-per-job", "tres-per-task", "NumTasks", "Account"),
+    "TimeUsed",
 )
-_SACCT = "JobIDRaw,JobID,UID,User,Start,End,AllocTRES,NodeList,Account"
+_SACCT = "JobIDRaw,JobID,UID,User,Start,End,AllocTRES,NodeList,Account,State,ElapsedRaw"
+_DURATION = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)")
 _ACCELERATOR = re.compile(
     r"(?:^|,)(?:gres[:/])?[gn]pu(?::[^:=,]*[^:=,0-9][^:=,]*)?(?:[:=](\d+))?(?=,|$)"
 )
@@ -29,9 +33,9 @@ _ACCELERATOR = re.compile(
 
 async def remembered(slurm: Commands) -> list[JobRun]:
     """The last run of each job that has begun and lasts, or has ended within MinJobAge."""
-    squeue = Squeue(slurm, _SQUEUE)
+    squeue, asked_at = Squeue(slurm, _SQUEUE), math.floor(time.time())
     rows = map(squeue.cells, await squeue.rows("--local", f"--states={_STATES}"))
-    return await asyncio.to_thread(list, parse_squeue(rows))
+    return await asyncio.to_thread(list, parse_squeue(rows, asked_at))
 
 
 async def accounted(slurm: Commands, start: float, end: float) -> list[JobRun]:
@@ -48,11 +52,25 @@ async def accounted(slurm: Commands, start: float, end: float) -> list[JobRun]:
     return await asyncio.to_thread(list, parse_sacct(rows))
 
 
-def parse_squeue(rows: Iterable[Sequence[str]]) -> Iterator[JobRun]:
+async def resize_times(slurm: Commands, jobs: Iterable[int]) -> dict[int, float]:
+    """Returns when each of these jobs was last resized. squeue cannot print that time."""
+    found: dict[int, float] = {}
+    for job in jobs:
+        with contextlib.suppress(SlurmError):  # It may have been forgotten meanwhile.
+            shown = await slurm.run(
+                "scontrol", "show", "job", str(job), settings={"SLURM_TIME_FORMAT": "%s"}
+            )
+            if moment := re.search(r"(?m)^ +ResizeTime=([0-9]+)", shown):
+                found[job] = int(moment[1])
+    return found
+
+
+def parse_squeue(rows: Iterable[Sequence[str]], asked_at: float) -> Iterator[JobRun]:
+    """`asked_at` must not be later than squeue ran, or every job would seem to have paused."""
     for row in rows:
         if not row[4].isdecimal():
             continue
-        state, per_node, per_job, per_task, tasks, account = row[8:]
+        state, per_node, per_job, per_task, tasks, account, used = row[8:]
         run = _run(row[:8], account)
         # A job's allocation shows its accelerators only if AccountingStorageTRES lists them.
         asked = max(
@@ -61,11 +79,25 @@ def parse_squeue(rows: Iterable[Sequence[str]]) -> Iterator[JobRun]:
             _accelerators(per_task) * int(tasks if tasks.isdecimal() else 1),
         )
         end = math.inf if state in WITH_NODES else run.end
-        yield replace(run, end=end, accelerators=run.accelerators or asked)
+        suspended = max(min(end, asked_at) - run.start - _seconds(used), 0)
+        yield replace(run, end=end, accelerators=run.accelerators or asked, suspended=suspended)
 
 
 def parse_sacct(rows: Iterable[Sequence[str]]) -> Iterator[JobRun]:
-    return (_run(row[:8], row[8]) for row in rows if len(row) == 9 and row[4].isdecimal())
+    for row in rows:
+        if len(row) == 11 and row[4].isdecimal():
+            run, (state, elapsed) = _run(row[:8], row[8]), row[9:]
+            known = run.end < math.inf and elapsed.isdecimal()
+            suspended = max(run.end - run.start - int(elapsed), 0) if known else 0
+            yield replace(run, suspended=suspended, resized=state == "RESIZING")
+
+
+def _seconds(used: str) -> float:
+    """Reads [[days-]hours:]minutes:seconds. squeue prints INVALID for more than a year."""
+    if not (found := _DURATION.fullmatch(used)):
+        return math.inf
+    days, hours, minutes, seconds = map(int, found.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _run(fields: Sequence[str], account: str) -> JobRun:
@@ -90,17 +122,3 @@ def _run(fields: Sequence[str], account: str) -> JobRun:
 def _accelerators(tres: str) -> int:
     """An allocation lists them with their type and without, and a request only one way."""
     return max((int(count or 1) for count in _ACCELERATOR.findall(tres)), default=0)
-
-
-def merged(live: Iterable[JobRun], *others: Iterable[JobRun]) -> list[JobRun]:
-    """slurmctld's word counts. The others add the runs that it has forgotten, and the nodes that
-    it leaves out of a COMPLETING job."""
-    latest, earlier = {run.job: run for run in live}, defaultdict[int, dict[float, JobRun]](dict)
-    for run in (run for runs in others for run in runs):
-        known = latest.get(run.job)
-        if known and known.start == run.start:
-            latest[run.job] = replace(known, nodes=max(known.nodes, run.nodes, key=len))
-        # One that only slurmdbd has running is a runaway, which would be charged for good.
-        elif run.end <= (known.start if known else math.inf) and run.end < math.inf:
-            earlier[run.job].setdefault(run.start, run)
-    return [*latest.values(), *(run for runs in earlier.values() for run in runs.values())]

@@ -28,7 +28,7 @@ from slurmhelper.store.records import (
     load_shares,
 )
 from slurmhelper.store.text import Connection
-from slurmhelper.store.usage import with_usage, write_usage
+from slurmhelper.store.usage import ending_at_backup, with_usage, write_usage
 
 _CONSOLES_KEPT = 500
 _PAGES_AT_ONCE = 1000
@@ -108,6 +108,18 @@ class Database:
         self._db.close()
 
     def load(self, now: float, zone: tzinfo) -> Stored:
+        """Reads all that the daemon keeps in memory. A backup first becomes a store in use."""
+        stored = self.read(now, zone)
+        with self._explained():
+            origin = self._db.execute("SELECT value FROM facts WHERE name = 'origin'").fetchall()
+            if not origin:
+                return stored
+            made_at = min(json.loads(origin[0][0])["made_at"], now)
+        self.commit(ending_at_backup(stored, made_at, zone), drop_fact="origin")
+        return self.read(now, zone)
+
+    def read(self, now: float, zone: tzinfo) -> Stored:
+        """Like `load`, but it changes nothing."""
         db, records, damaged = self._db, [], {}
         with self._explained():
             # As bytes, since SQLite would refuse the whole table for one that is not UTF-8.
@@ -127,13 +139,14 @@ class Database:
             )
             return with_usage(stored, db, now, zone)
 
-    def commit(self, changes: Changes) -> None:
+    def commit(self, changes: Changes, drop_fact: str = "") -> None:
         facts = {k: encode(v) for k, v in vars(changes.facts).items()} if changes.facts else {}
         with self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if self.shared and (leader := self._leader()).get("writer") != self._writer:
                 raise Superseded(f"the daemon on {leader.get('host')} has taken over")
             self._put("facts", dict(facts.items() - self._facts.items()))
+            self._put("facts", {drop_fact: None} if drop_fact else {})
             self._write(changes)
         self._facts |= facts
 

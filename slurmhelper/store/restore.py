@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC
 from pathlib import Path
 
@@ -79,6 +79,8 @@ def _copy(source: Path, draft: Path) -> backup.Origin | None:
                 original.backup(copy)
             (verdict,) = copy.execute("PRAGMA integrity_check(1)").fetchone()
             facts = dict(copy.execute("SELECT name, value FROM facts"))
+            if verdict == "ok" and "origin" not in facts:
+                _date_by_content(copy)
         if verdict != "ok" or "cluster" not in facts:
             raise ValueError(verdict if verdict != "ok" else "it names no cluster")
         return backup.Origin(**json.loads(facts["origin"])) if "origin" in facts else None
@@ -86,11 +88,21 @@ def _copy(source: Path, draft: Path) -> backup.Origin | None:
         raise BadInput(f"{source} cannot be restored, so nothing was changed: {error}") from None
 
 
+def _date_by_content(copy: sqlite3.Connection) -> None:
+    """Gives a copy that does not say when it was made the time of its last event."""
+    (made_at,) = copy.execute("SELECT coalesce(max(time), 0) FROM events").fetchone()
+    with copy:
+        copy.execute(
+            "INSERT INTO facts VALUES ('origin', ?)",
+            [json.dumps(asdict(backup.Origin(None, "", made_at)))],
+        )
+
+
 def _load(source: Path, draft: Path, cluster: str) -> tuple[int, bool]:
     """Opens it as the daemon will. Returns its last event, and whether it is paused."""
     try:
         with contextlib.closing(Database(draft, cluster, time.time())) as database:
-            paused = database.load(time.time(), UTC).facts.paused
+            paused = database.read(time.time(), UTC).facts.paused
             return database.last_sequence(), paused
     except StoreError as error:
         # The advice after the cause is for the store in use.

@@ -7,7 +7,17 @@ from dataclasses import replace
 from datetime import tzinfo
 
 from slurmhelper.controller.changes import Changes, Stored
-from slurmhelper.cost.meter import HOUR, Span, Usage, UsageKind, by_day, day_of, period_of, usage_of
+from slurmhelper.cost.meter import (
+    HOUR,
+    Meter,
+    Span,
+    Usage,
+    UsageKind,
+    by_day,
+    day_of,
+    period_of,
+    usage_of,
+)
 from slurmhelper.cost.report import Days, UsageGrouping
 from slurmhelper.store.charges import charged_accounts, read_periods, write_charges
 
@@ -28,6 +38,27 @@ def write_usage(db: sqlite3.Connection, changes: Changes) -> None:
     )
     db.executemany("DELETE FROM spans WHERE node = ?", [(n,) for n, span in spans if not span])
     write_charges(db, changes)
+
+
+def ending_at_backup(stored: Stored, made_at: float, zone: tzinfo) -> Changes:
+    """Returns the changes that end a restored store's usage at the time of its backup.
+
+    Its instances may have been deleted at any time since, so each waits for a listing.
+    """
+    charged_until = stored.facts.charged_until
+    made_at = max(made_at, charged_until, *(span.since for span in stored.spans.values()))
+    meter = Meter(stored.spans, zone, made_at)
+    for node in stored.spans:
+        meter.end(node, made_at)
+    usage, spans = meter.take_changes()
+    due = (p._replace(start=max(p.start, charged_until)) for p in meter.ended if p.hourly)
+    groups = {record.group.name: made_at for record in stored.records if record.hosts}
+    return Changes(
+        usage=usage,
+        spans=spans,
+        periods=[period for period in due if period.start < period.end],
+        facts=replace(stored.facts, unconfirmed_since=groups | {**stored.facts.unconfirmed_since}),
+    )
 
 
 def with_usage(stored: Stored, db: sqlite3.Connection, now: float, zone: tzinfo) -> Stored:

@@ -13,11 +13,12 @@ from slurmhelper.controller.changes import Changes, ChargedUntil
 from slurmhelper.controller.costs import CostTracker
 from slurmhelper.controller.inputs import Charged, Decide, Tick
 from slurmhelper.cost.chargeback import Charge, Payer, charges
+from slurmhelper.cost.holdings import merged
 from slurmhelper.cost.meter import Period, Span, Usage, UsageKind
 from slurmhelper.cost.report import Days, by_payer
 from slurmhelper.model.facts import Facts
 from slurmhelper.model.jobs import JobRun
-from slurmhelper.slurm.runs import merged, parse_sacct, parse_squeue
+from slurmhelper.slurm.runs import parse_sacct, parse_squeue
 from slurmhelper.store.charges import read_charges, read_jobs
 from slurmhelper.store.database import Database
 from slurmhelper.store.usage import charged_total
@@ -101,15 +102,19 @@ def test_accelerators_are_counted_however_they_were_asked_for(allocated, asked, 
     tres = f"cpu=8,mem=1.50G,node=2,{allocated}"
     row = ["9", "7_1", "5", "al", "10", "99", tres, "n-[0-1]", "RUNNING", *asked, "5", "(null)"]
     expected = JobRun(9, "7_1", 5, "al", "", 10, math.inf, ("n-0", "n-1"), 2, 8, 1536, count)
-    assert list(parse_squeue([row])) == [expected]
+    assert list(parse_squeue([[*row, "1:00"]], 70)) == [expected]
 
 
 def test_slurmdbd_adds_forgotten_runs_but_no_runaway_and_no_second_copy():
-    completing, requeued = run(1, 0, 50, ("a",)), run(2, 60, math.inf)
+    completing, requeued = replace(run(1, 0, 50), node_count=2), run(2, 60, math.inf)
     whole, earlier, gone = run(1, 0, math.inf, ("a", "b")), run(2, 0, 30), run(3, 5, 6)
     found = merged([completing, requeued], [whole, earlier, gone, run(4, 0, math.inf)], [gone])
     assert found == [replace(completing, nodes=("a", "b")), requeued, earlier, gone]
-    assert not [*parse_sacct([["1", "1", "0", "root", "None", "9", "", "None assigned", "x"]])]
+    assert not [
+        *parse_sacct(
+            [["1", "1", "0", "root", "None", "9", "", "None assigned", "x", "CANCELLED", "0"]]
+        )
+    ]
 
 
 def test_the_rows_add_up_with_earlier_usage_and_with_jobs_past_their_retention(tmp_path):

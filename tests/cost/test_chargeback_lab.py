@@ -5,11 +5,12 @@ import io
 import json
 import os
 import pwd
+import re
 
 import pytest
 
 from slurmhelper.lab.cluster import Part
-from tests.harness.cluster import GPU, dynamic
+from tests.harness.cluster import GPU, dynamic, static
 from tests.harness.waiting import until
 
 pytestmark = [pytest.mark.tools, pytest.mark.long]
@@ -77,6 +78,33 @@ def test_jobs_pay_by_their_share_and_option_also_while_the_daemon_is_down(lab):
     assert heading.split() == ["JOB", "USER", "ACCOUNT", "PROVIDER", "NODE-HOURS", "TOTAL"]
     assert line.split() == [job, user, "=a|b", "cheap", "0.00", f"{first:.2f}"]
     assert (last.split()[0], len(last)) == ("total", len(heading))
+
+
+@pytest.mark.long
+def test_a_job_pays_for_the_nodes_that_it_held_and_not_while_it_was_suspended(lab):
+    cluster = lab(gpu=static(GPU, 2, price={"compute": 3600}))
+    cluster.reaches("gpu-[0-1]", "ACTIVE")
+    job = cluster.sbatch("-N2", "-c2", "--mem=100", hold=True).runs()
+    until(lambda: report(cluster, "job").get(str(job.id), 0) >= 2, "a second on two nodes")
+    cluster.run("scontrol", "suspend", job.id)
+    other = cluster.sbatch("-N2", "-c2", "--mem=100", script="sleep 3")
+    other.reaches("COMPLETED")
+    cluster.run("scontrol", "resume", job.id)
+    assert report(cluster, "job")[str(other.id)] == pytest.approx(2 * ran(other), abs=2)
+
+    def shown(key):
+        text = cluster.run("env", "SLURM_TIME_FORMAT=%s", "scontrol", "show", "job", job.id).stdout
+        return re.search(rf"\b{key}=(\S+)", text)[1]
+
+    def used():
+        return int(shown("RunTime")[3:5]) * 60 + int(shown("RunTime")[6:])
+
+    before = used()
+    until(lambda: used() >= before + 3, "three more seconds on two nodes")
+    cluster.run("scontrol", "update", f"JobId={job.id}", f"NodeList={shown('BatchHost')}")
+    job.finish()
+    on_one = int(shown("EndTime")) - int(shown("ResizeTime"))
+    assert report(cluster, "job")[str(job.id)] == pytest.approx(2 * used() - on_one, abs=2)
 
 
 def test_a_running_job_is_charged_as_it_goes_and_once_across_a_restart(lab):
