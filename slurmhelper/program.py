@@ -6,9 +6,17 @@ import math
 import os
 import shutil
 import signal
-from collections.abc import Callable, Mapping, Sequence
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,48 @@ class TooMuchOutput(Exception):
     pass
 
 
+@dataclass
+class Meter:
+    """The processor time of one task's programs and threads, and how many of them have ended."""
+
+    seconds: float = 0.0
+    steps: int = 0
+
+
+_METER: ContextVar[Meter | None] = ContextVar("meter", default=None)
+
+
+@contextlib.contextmanager
+def metered() -> Iterator[Meter]:
+    """Measures what this task, and those that it starts, spend in `run` and `in_thread`. Where
+    meters are nested, only the innermost counts."""
+    token = _METER.set(meter := Meter())
+    try:
+        yield meter
+    finally:
+        _METER.reset(token)
+
+
+def _spend(seconds: float) -> None:
+    if meter := _METER.get():
+        meter.seconds += seconds
+        meter.steps += 1
+
+
+async def in_thread(
+    work: Callable[..., T], *arguments: object, timer: Callable[[], float] = time.thread_time
+) -> T:
+    """Runs the work in a thread, and adds its processor time to the caller's meter."""
+
+    def timed() -> tuple[T, float]:
+        began = timer()
+        return work(*arguments), timer() - began
+
+    result, seconds = await asyncio.to_thread(timed)
+    _spend(seconds)
+    return result
+
+
 def find(name: str) -> Path | None:
     """Look on PATH, then in the sbin folders that an ordinary user's PATH leaves out."""
     folders = [os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin"]
@@ -45,14 +95,17 @@ async def run(
 ) -> Result:
     """Run to completion. The process group is killed at the deadline, with TimeoutError, and once
     it has printed more than `limit` bytes, with TooMuchOutput."""
-    process = await asyncio.create_subprocess_exec(
-        *argv,
-        stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
+    # asyncio's own subprocesses do not tell what processor time each has used.
+    process = subprocess.Popen(
+        argv,
+        stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
         env=env,
         start_new_session=True,
     )
+    reaped = _reap(process)
 
     def end() -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -60,19 +113,18 @@ async def run(
 
     try:
         async with asyncio.timeout(timeout):
-            stdout, stderr, _, _ = await asyncio.gather(
+            stdout, stderr, _ = await asyncio.gather(
                 _read(process.stdout, limit, end),
                 _read(process.stderr, limit, end),
                 _feed(process.stdin, stdin),
-                process.wait(),
             )
+            await asyncio.shield(reaped)
     except BaseException:
         end()
-        # A child that left the group can hold the pipes open, and wait() waits for those too.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await process.wait()
+        await asyncio.wait([reaped], timeout=1)
         raise
+    finally:
+        _spend(reaped.result() if reaped.done() else 0)
     if max(len(stdout), len(stderr)) > limit:
         raise TooMuchOutput
     assert process.returncode is not None
@@ -84,21 +136,41 @@ async def run(
     )
 
 
-async def _read(
-    stream: asyncio.StreamReader | None, limit: float, end: Callable[[], None]
-) -> bytearray:
-    said = bytearray()
-    while stream and (piece := await stream.read(1 << 20)):
-        if len(said) <= limit:
-            said += piece
-        else:  # The pipe is still read to its end, or it would never be closed.
-            end()
+def _reap(process: subprocess.Popen[bytes]) -> asyncio.Future[float]:
+    """Waits for the process in a thread of its own. The result is its processor time."""
+    ended: Future[float] = Future()
+
+    def wait() -> None:
+        try:
+            _, status, used = os.wait4(process.pid, 0)
+        except ChildProcessError:  # We were started with SIGCHLD ignored.
+            process.returncode, seconds = 255, 0.0
+        else:
+            process.returncode = os.waitstatus_to_exitcode(status)
+            seconds = used.ru_utime + used.ru_stime
+        ended.set_result(seconds)
+
+    threading.Thread(target=wait, daemon=True).start()
+    return asyncio.wrap_future(ended)
+
+
+async def _read(pipe: IO[bytes] | None, limit: float, end: Callable[[], None]) -> bytearray:
+    said, stream = bytearray(), asyncio.StreamReader()
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(stream), pipe
+    )
+    with contextlib.closing(transport):
+        while piece := await stream.read(1 << 20):
+            if len(said) <= limit:
+                said += piece
+            else:  # The pipe is still read to its end, or it would never be closed.
+                end()
     return said
 
 
-async def _feed(stream: asyncio.StreamWriter | None, text: bytes) -> None:
-    if stream:
-        with contextlib.suppress(ConnectionError):  # A program need not read its input.
-            stream.write(text)
-            await stream.drain()
-        stream.close()
+async def _feed(pipe: IO[bytes] | None, text: bytes) -> None:
+    """The transport writes in the background, and gives up if the program does not read."""
+    if pipe:
+        transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
+        transport.write(text)
+        transport.close()

@@ -12,16 +12,10 @@ from slurmhelper.model.effects import JobEffect
 from slurmhelper.model.events import Event
 from slurmhelper.model.instance import Call, ConsoleLog, Fault, Instance
 from slurmhelper.model.jobs import Allocation, Share
-from slurmhelper.model.nodes import Inspection, NodeFacts, NodeView
+from slurmhelper.model.nodes import Inspection, NodeView
 from slurmhelper.model.pools import Booking
+from slurmhelper.model.reading import Reading
 from slurmhelper.model.record import Action
-from slurmhelper.model.waiting import QueuedJob
-
-
-@dataclass(frozen=True)
-class WaitingJobs:
-    jobs: Sequence[QueuedJob] = ()
-    samples: Mapping[str, NodeFacts] = field(default_factory=dict)  # a node of each nodeset
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class SlurmReading:
     last_busy: Mapping[str, float] | None = None  # of the idle nodes that the daemon times
     suspend_times: Mapping[str, float] | None = None  # by partition
     check_reports: Mapping[str, str] = field(default_factory=dict)
-    waiting: WaitingJobs | None = None  # empty unless a node has stopped by itself
+    waiting: Reading | None = None  # empty unless a node has stopped by itself
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,22 @@ A stopped node is drained, so Slurm never asks for it. Only the queue shows that
 """
 
 import functools
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from slurmhelper.controller.inputs import WaitingJobs
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Deleting, Serving, Starting, Stopped, TearingDown
+from slurmhelper.model.reading import Fields, Need, Reading
 from slurmhelper.model.record import Record
 from slurmhelper.model.states import Cause, State
 from slurmhelper.model.timestamps import Now
-from slurmhelper.model.waiting import QueuedJob
 from slurmhelper.npu.requests import nodes_in
 from slurmhelper.pools.ahead import share_of_node
 from slurmhelper.waiting.causes import fits, may_wait_for_nodes, waits_for_nodes
 
+NEED = Need(Fields.STANDING | Fields.REQUEST | Fields.THROTTLE, samples=True)
 _ROUNDING = 1e-6
 
 
@@ -30,7 +29,7 @@ def stopped_by_platform(state: ClusterState) -> Iterator[Record]:
             yield record
 
 
-def needed_groups(state: ClusterState, waiting: WaitingJobs, now: Now) -> set[str]:
+def needed_groups(state: ClusterState, waiting: Reading, now: Now) -> set[str]:
     """As few as the jobs need, after the nodes that are free or on their way back."""
     nodesets, samples = state.settings.nodesets, waiting.samples
     stopped = defaultdict(list)  # by nodeset
@@ -52,9 +51,9 @@ def needed_groups(state: ClusterState, waiting: WaitingJobs, now: Now) -> set[st
 
     needed, may_start = set(), {group.name for groups in stopped.values() for group in groups}
     for job in (each for each in waiting.jobs if _wants_nodes(state, each, now)):
-        named, share = nodes_in(job.request.required), shares(job.request)
+        named, share = nodes_in(job.required), shares(job.request)
         needed |= may_start.intersection(map(state.groups.owners.get, named)) if share else set()
-        lacking = float(max(job.request.node_count - len(named), 0) * _tasks(job.label))
+        lacking = float(max(job.node_count - len(named), 0) * _tasks(job))
         for may_restart in (False, True):
             for name in share:
                 while may_restart and stopped[name] and room[name] < lacking * share[name]:
@@ -66,18 +65,16 @@ def needed_groups(state: ClusterState, waiting: WaitingJobs, now: Now) -> set[st
     return needed
 
 
-def _wants_nodes(state: ClusterState, job: QueuedJob, now: Now) -> bool:
+def _wants_nodes(state: ClusterState, job: Job, now: Now) -> bool:
     if job.account.lower() in state.account_budgets.stops:
         return False
     return waits_for_nodes(job) or may_wait_for_nodes(job, now.wall)
 
 
-def _tasks(label: str) -> int:
-    """How many of a record such as 7_[4-9%2] may run at once."""
-    listed, _, throttle = label.partition("[")[2].rstrip("]").partition("%")
-    spans = re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", listed)
-    count = sum(len(range(int(a), int(z or a) + 1, int(step or 1))) for a, z, step in spans)
-    return min(count or 1, int(throttle)) if throttle.isdecimal() and int(throttle) else count or 1
+def _tasks(job: Job) -> int:
+    """Returns how many of the record's tasks may run at once."""
+    count = len(job.tasks) or 1
+    return min(count, job.throttle or count)
 
 
 def _is_withheld(state: ClusterState, record: Record) -> bool:

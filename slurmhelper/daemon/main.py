@@ -31,6 +31,8 @@ from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.slurm import capabilities, slurmds
 from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.commands import Commands
+from slurmhelper.slurm.job_changes import JobCommands
+from slurmhelper.slurm.jobs import QueueReader
 from slurmhelper.standby.controllers import OwnController
 from slurmhelper.standby.follower import Standby
 from slurmhelper.standby.pair import Pair, await_standby, runs_alone
@@ -147,6 +149,8 @@ class _Daemon:
             database.load(time.time(), settings.cost.zone),
             store=store,
             slurm=slurm,
+            queue=QueueReader(slurm),
+            job_changes=JobCommands(slurm),
             clock=SystemClock(),
             open_providers=partial(open_providers, id=installation.establish(settings.state_dir)),
         )

@@ -49,11 +49,8 @@ from slurmhelper.events.publisher import Publisher
 from slurmhelper.runtime import watchdog
 from slurmhelper.runtime.account_stops import AccountStops
 from slurmhelper.runtime.accounting import Accounting
-from slurmhelper.runtime.ahead import BootAhead
-from slurmhelper.runtime.job_comments import JobComments
 from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.runtime.steering import Steering
-from slurmhelper.runtime.waits import Waits
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.standby.pair import Pair
 from slurmhelper.store.files import StoreError
@@ -82,13 +79,9 @@ class Service:
         self._state = state = runtime.state
         self._store = store
         self._slurm = slurm
-        self._steering = Steering(runtime.writer, slurm, shared=bool(pair))
+        self._steering = Steering(runtime, slurm, shared=bool(pair))
         self._accounting = Accounting(runtime, slurm)
-        self._ahead = BootAhead(runtime, slurm)
         self._account_stops = AccountStops(runtime.writer, slurm)
-        self._waits = Waits(runtime.writer, slurm)
-        runtime.loop.reader.waiting_jobs = self._waits.waiting_jobs
-        self._comments = JobComments(self._waits, slurm, self._steering.turning)
         self._warm = WarmNodes(state)
         self._backups = Backups(lambda: state.settings, store)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
@@ -123,7 +116,7 @@ class Service:
             GetEvents: archive.events,
             GetHistory: archive.history,
             GetCost: partial(cost_report, writer, self._store, self._accounting),
-            Explain: partial(explain, self._waits, self._steering),
+            Explain: partial(explain, self._runtime, self._steering),
             ReloadSettings: self._reloader.reload,
             CheckReload: self._reloader.check,
             **npu_handlers(self._steering, self._state),
@@ -151,10 +144,8 @@ class Service:
                     self._runtime.run(),
                     control.run(listener),
                     self._steering.run(),
-                    self._ahead.run(),
                     self._accounting.run(),
                     self._account_stops.run(),
-                    self._comments.run(),
                     self._site.run(),
                     self._backups.run(),
                     self._feed_watchdog(),
@@ -210,7 +201,11 @@ class Service:
 
     async def _feed_watchdog(self) -> None:
         await watchdog.run(
-            lambda: {"lifecycle": self._runtime.loop.beats, "steering": self._steering.beats},
+            lambda: {
+                "lifecycle": self._runtime.loop.beats,
+                "steering": self._steering.beats,
+                **self._runtime.runner.beats(),
+            },
             lambda: self._state.settings.slurm,
             self._line,
         )
@@ -231,10 +226,9 @@ class Service:
         found["broker"] = self._publisher.problem if self._publisher else None
         found["steering"] = None if found["slurm"] else self._steering.problem
         found["faulty NPUs"] = None if found["slurm"] else self._steering.placeholders.problem
-        found["booting ahead"] = None if found["slurm"] else self._ahead.problem
         found["chargeback"] = None if found["slurm"] else self._accounting.problem
         found["budgets"] = None if found["slurm"] else self._account_stops.problem
-        found["job comments"] = None if found["slurm"] else self._comments.problem
+        found |= {} if found["slurm"] else self._runtime.runner.problems
         found["backups"] = None if found["store"] else self._backups.problem
         found["slurm.conf"] = self._site.problem
         found["metrics"] = self._metrics.problem if self._metrics else None

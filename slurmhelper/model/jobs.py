@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 
@@ -70,8 +71,10 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """One of slurmctld's records. `Fields` says which of these a reading fills in."""
+
     id: int
-    label: str  # what scontrol calls it: 7, 7_3 or 7+1
+    label: str  # such as 7, 7_3 or 7+1. For the record that an array's tasks share, its id.
     restarts: int = 0
     state: str = "PENDING"
     reason: str = "None"
@@ -102,6 +105,10 @@ class Job:
     eligible_at: int = 0
     ends_at: int = 0
     shares: tuple[Share, ...] = ()
+    account: str = ""
+    submitted: int = 0
+    starts_at: int = 0  # for a pending job, Slurm's estimate, or 0
+    nodes: str = ""
 
     @property
     def pending(self) -> bool:
@@ -115,6 +122,38 @@ class Job:
     def run(self) -> str:
         return f"{self.id}.{self.restarts}"
 
+    @property
+    def waits(self) -> bool:
+        return self.pending or self.state == "CONFIGURING"
+
+    @property
+    def address(self) -> str:
+        """What scontrol calls this record alone. An array's id would include its running tasks."""
+        shared = self.tasks and self.label == str(self.id)
+        return tasks_label(self.array, self.tasks) if shared else self.label
+
+    @property
+    def request(self) -> "Job":
+        """Only what it asks of its nodes, so that a verdict on it holds for all that ask alike."""
+        return _request(
+            partitions=self.partitions,
+            gres=self.gres,
+            licences=self.licences,
+            constraint=self.constraint,
+            required=self.required,
+            node_count=self.node_count,
+            cpus_per_node=self.cpus_per_node,
+            memory_per_node=self.memory_per_node,
+            memory_per_cpu=self.memory_per_cpu,
+            exclusive=self.exclusive,
+        )
+
+
+_request = lru_cache(1024)(partial(Job, 0, ""))
+
+
+MOST_SPANS = 2000  # One argument may be 128 KiB long.
+
 
 def tasks_label(array: int, tasks: Iterable[int]) -> str:
     """For scontrol: these tasks and no other, or as many of the first as one argument holds."""
@@ -124,5 +163,5 @@ def tasks_label(array: int, tasks: Iterable[int]) -> str:
             spans[-1][1] = task
         else:
             spans.append([task, task])
-    listed = (f"{first}-{last}" if last > first else str(first) for first, last in spans[:2000])
+    listed = (f"{a}-{z}" if z > a else str(a) for a, z in spans[:MOST_SPANS])
     return f"{array}_[{','.join(listed)}]"

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
-
-from slurmhelper.model.jobs import Job
 
 
 class WaitCause(StrEnum):
@@ -49,26 +46,3 @@ class Wait:
     nodeset: str | None = None
     since: float | None = None  # when the node began to be created
     detail: str = ""  # in the words of a provider, a check or an administrator
-
-
-class QueuedJob(NamedTuple):
-    """A row of squeue. The tasks of an array that have no record of their own share one."""
-
-    id: int
-    label: str  # 7, 7_3, 7+1 or 7_[4-9%2]
-    state: str
-    reason: str
-    user: int
-    account: str
-    priority: int
-    submitted: int
-    eligible_at: int
-    starts_at: int  # for a pending job, Slurm's estimate, or 0
-    dependency: str
-    nodes: str
-    admin_comment: str
-    request: Job  # only what it asks for, so that jobs which ask alike share it
-
-    @property
-    def waits(self) -> bool:
-        return self.state == "CONFIGURING" or Job(0, "", state=self.state).pending

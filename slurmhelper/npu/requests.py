@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 from slurmhelper import hostlist
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.jobs import Job
+from slurmhelper.model.patches import Keys
 from slurmhelper.model.topology import Rings, node_feature, ring_type, spread
 
 GATE = "npugate"
@@ -85,9 +86,6 @@ class JobPlacement:
     nodes: tuple[str, ...] = ()
     excluded_nodes: frozenset[str] = frozenset()
     partition: str | None = None  # to be tried first
-
-
-Keys = tuple[str, ...]  # of one `scontrol update`
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,9 @@ class SystemClock:
     def elapsed(self) -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME)  # It runs on through a suspension.
 
+    def thread_time(self) -> float:
+        return time.thread_time()
+
 
 class SteadyClock:
     def __init__(self, clock: Clock, offset: float) -> None:

@@ -9,6 +9,7 @@ from slurmhelper.controller.inputs import Decide, SlurmReading
 from slurmhelper.runtime.annotations import Annotations
 from slurmhelper.runtime.calls import ProviderCalls
 from slurmhelper.runtime.clock import monotonic
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.job_effects import JobEffects
 from slurmhelper.runtime.node_updates import send_updates
 from slurmhelper.runtime.prologs import Prologs
@@ -23,8 +24,8 @@ _LEEWAY = 0.001  # so that a timer that fires a hair early does not cost a secon
 
 
 class Loop:
-    def __init__(self, writer: Writer, slurm: Slurm) -> None:
-        self.reader = SlurmReader(writer.state, slurm)
+    def __init__(self, writer: Writer, slurm: Slurm, feed: Feed) -> None:
+        self.reader = SlurmReader(writer.state, slurm, feed)
         self.calls = ProviderCalls(writer, self.wake)
         self.prologs = Prologs(writer.state)
         self.job_effects = JobEffects(writer, slurm)

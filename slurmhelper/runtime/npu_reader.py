@@ -10,12 +10,13 @@ from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts, Reservation
 from slurmhelper.model.preemption import Preemption
+from slurmhelper.model.reading import Fields, Need
 from slurmhelper.npu.requests import GATE
 from slurmhelper.npu.steering.snapshot import Reading
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.placements import Placements
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
-from slurmhelper.slurm.jobs import QueueReader
 from slurmhelper.slurm.preemption import read_preemption
 
 _LONGEST_READING = 300.0  # A reading that outlasts `slurm.timeout` still frees the gated jobs.
@@ -25,11 +26,11 @@ _RULES_LAST = 2.0  # for a job at the gate, whose ring may be for good
 
 class NpuReader:
     def __init__(
-        self, state: ClusterState, slurm: Commands, queue: QueueReader, placements: Placements
+        self, state: ClusterState, slurm: Commands, feed: Feed, placements: Placements
     ) -> None:
         self._state = state
         self._slurm = slurm
-        self._queue = queue
+        self._feed = feed
         self._placements = placements
         self._preemption = Preemption()
         self._preemption_read = -math.inf
@@ -42,15 +43,17 @@ class NpuReader:
 
     async def read(self, *, at_leisure: bool = False) -> Reading:
         nodes, reservations = await self.glance()
-        partitions = {name for facts in nodes.values() for name in facts.partitions}
+        partitions = frozenset(name for facts in nodes.values() for name in facts.partitions)
         before = list(self._state.placements)
-        jobs = await self._queue.in_partitions(partitions, _LONGEST_READING)
-        jobs = await self._placements.with_devices(jobs, before)
+        queue = await self._feed.read_alone(Need(Fields.ALL, partitions), _LONGEST_READING)
+        jobs = await self._placements.with_devices(queue.jobs, before)
         if at_leisure and time.monotonic() > self._swept + _SELDOM:
             # An administrator can move a gated job to a partition without our nodes.
-            self._swept, gated = time.monotonic(), await self._queue.with_licence(GATE)
+            self._swept, gated = time.monotonic(), await self._feed.with_licence(GATE)
             jobs += (job for job in gated if partitions.isdisjoint(job.partitions.split(",")))
-        return Reading(time.time(), jobs, nodes, reservations, await self._rules_for(jobs))
+        return Reading(
+            time.time(), jobs, nodes, reservations, await self._rules_for(jobs), queue.began
+        )
 
     async def _rules_for(self, jobs: Sequence[Job]) -> Preemption:
         waiting = [job for job in jobs if job.pending]

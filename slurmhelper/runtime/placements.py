@@ -10,24 +10,22 @@ from slurmhelper.controller.inputs import JobsPlaced
 from slurmhelper.model.jobs import Job, Share
 from slurmhelper.npu.requests import PLACEHOLDER, Gres, Note
 from slurmhelper.npu.steering.history import History, NpuHost
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.writer import Writer
 from slurmhelper.slurm.allocation import read_shares
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
-from slurmhelper.slurm.jobs import QueueReader
 
 _AT_ONCE = 4
 _LONGEST_PROLOG = 5.0
 
 
 class Placements:
-    def __init__(
-        self, writer: Writer, slurm: Commands, queue: QueueReader, history: History
-    ) -> None:
+    def __init__(self, writer: Writer, slurm: Commands, feed: Feed, history: History) -> None:
         self._writer = writer
         self._state = writer.state
         self._slurm = slurm
-        self._queue = queue
+        self._feed = feed
         self._history = history
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._hosts: tuple[Settings | None, dict[str, NpuHost]] = None, {}
@@ -52,7 +50,7 @@ class Placements:
             with contextlib.suppress(SlurmError, TimeoutError):
                 async with asyncio.timeout(_LONGEST_PROLOG):
                     async with self._slots:
-                        found = await self._queue.named([str(job)])
+                        found = await self._feed.named([str(job)])
                     await self.with_devices([each for each in found if each.id == job])
 
     async def with_devices(self, jobs: Sequence[Job], before: Collection[str] = ()) -> list[Job]:

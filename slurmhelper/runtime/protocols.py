@@ -8,8 +8,10 @@ from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState, Recipient
 from slurmhelper.model.events import StoredEvent
 from slurmhelper.model.instance import Window
-from slurmhelper.model.jobs import Allocation, JobState
-from slurmhelper.model.nodes import Inspection, NodeView, Reservation
+from slurmhelper.model.jobs import Allocation, Job, JobState
+from slurmhelper.model.nodes import Inspection, NodeFacts, NodeView, Reservation
+from slurmhelper.model.patches import Keys
+from slurmhelper.model.reading import Fields
 
 
 class Clock(Protocol):
@@ -18,6 +20,9 @@ class Clock(Protocol):
 
     def elapsed(self) -> float:
         """Seconds since any fixed moment. It never steps."""
+
+    def thread_time(self) -> float:
+        """Seconds of processor time that the calling thread has used."""
 
 
 class Slurm(Protocol):
@@ -29,6 +34,8 @@ class Slurm(Protocol):
     async def nodes(self) -> Mapping[str, NodeView]: ...
 
     async def some_nodes(self, names: Collection[str]) -> Mapping[str, NodeView]: ...
+
+    async def node_facts(self, names: Collection[str]) -> Mapping[str, NodeFacts]: ...
 
     async def inspect(self, nodes: Sequence[str]) -> Mapping[str, Inspection]: ...
 
@@ -73,6 +80,27 @@ class Slurm(Protocol):
     async def start_now(self, label: str) -> None: ...
 
     async def allow_requeue(self, label: str, allowed: bool) -> None: ...
+
+
+class Queue(Protocol):
+    """Slurm's jobs, for the feed. A reading is complete, or it raises SlurmError."""
+
+    async def jobs(
+        self, fields: Fields, partitions: Collection[str] | None, timeout: float | None
+    ) -> list[Job]:
+        """Every job that Slurm remembers, in these partitions or in all."""
+
+    async def named(self, labels: Collection[str], fields: Fields) -> list[Job]:
+        """Those of the jobs that Slurm remembers. An array's id includes its tasks."""
+
+    async def with_licence(self, name: str) -> list[Job]:
+        """The pending jobs that ask for it."""
+
+
+class JobChanges(Protocol):
+    """For the job patcher. A call that fails raises SlurmError, and may still have acted."""
+
+    async def update_jobs(self, addresses: Sequence[str], keys: Keys) -> None: ...
 
 
 class Store(Protocol):

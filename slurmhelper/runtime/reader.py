@@ -1,18 +1,21 @@
 """Reading Slurm, and no more of it than a turn needs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import structlog
 
-from slurmhelper.controller.inputs import SlurmReading, WaitingJobs
+from slurmhelper import program
+from slurmhelper.controller.inputs import SlurmReading
 from slurmhelper.controller.readings import nodes_to_inspect, nodes_to_time, nodes_with_checks
-from slurmhelper.controller.restarts import stopped_by_platform
+from slurmhelper.controller.restarts import NEED, stopped_by_platform
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import Inspection, NodeView, Power
-from slurmhelper.runtime.clock import monotonic, time_of_programs
+from slurmhelper.model.reading import Reading
+from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.exemptions import ExemptionReader
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.forgotten_jobs import ForgottenJobs
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.slurm.commands import never_suspended
@@ -27,12 +30,12 @@ _TIMERS_LAST = 30.0
 
 
 class SlurmReader:
-    def __init__(self, state: ClusterState, slurm: Slurm) -> None:
+    def __init__(self, state: ClusterState, slurm: Slurm, feed: Feed) -> None:
         self.problem: str | None = None
         self.forgotten_jobs: ForgottenJobs | None = None  # The simulation has none.
-        self.waiting_jobs: Callable[[], Awaitable[WaitingJobs]] | None = None
         self._state = state
         self._slurm = slurm
+        self._feed = feed
         self._exemptions = ExemptionReader(state, slurm)
         self._jobs_due = self._inspection_due = self._timers_due = 0.0
         self._timers_for: object = None  # the settings, when Slurm's timers were last read
@@ -63,12 +66,12 @@ class SlurmReader:
         reading = SlurmReading(nodes, exempt=await self._exemptions.exempt(nodes, hinted))
         doubtful = nodes_to_inspect(state)
         if hinted or doubtful or monotonic() >= self._jobs_due or self._differ(nodes):
-            self._jobs_due, began = 0, time_of_programs()
-            allocations = await slurm.allocations() if self._may_have_jobs(nodes) else []
-            waiting = await self._waiting()
+            self._jobs_due = 0
+            with program.metered() as meter:
+                allocations = await slurm.allocations() if self._may_have_jobs(nodes) else []
+                waiting = await self._waiting()
             # squeue fetches the whole queue, so a deep one is polled less often.
-            cost = time_of_programs() - began
-            interval = max(interval, min(interval * cost / _CHEAP, _LONGEST_POLL))
+            interval = max(interval, min(interval * meter.seconds / _CHEAP, _LONGEST_POLL))
             reading = replace(reading, allocations=allocations, waiting=waiting)
             if state.pools:
                 idle = nodes_to_time(state, nodes)
@@ -87,13 +90,13 @@ class SlurmReader:
         self._jobs_due = self._jobs_due or monotonic() + interval
         return reading
 
-    async def _waiting(self) -> WaitingJobs:
-        if self.waiting_jobs and any(stopped_by_platform(self._state)):
+    async def _waiting(self) -> Reading:
+        if any(stopped_by_platform(self._state)):
             try:
-                return await self.waiting_jobs()
+                return await self._feed.read_alone(NEED)
             except SlurmError as error:  # A deep queue must not hold up the other nodes.
                 log.warning("cannot tell whether jobs wait for stopped nodes", error=str(error))
-        return WaitingJobs()
+        return Reading()
 
     async def _inspections(self, doubtful: list[str]) -> Mapping[str, Inspection] | None:
         """A host that drops packets takes seconds to give up on, and no turn waits for that."""

@@ -1,4 +1,4 @@
-"""The lifecycle's tasks, put together. The daemon and the simulation both run this."""
+"""The main loop and the reconcilers, put together. The daemon and the simulation both run this."""
 
 import asyncio
 import contextlib
@@ -6,14 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from slurmhelper.config.settings import Settings
+from slurmhelper.controller.ahead import BootAhead
 from slurmhelper.controller.changes import Stored
+from slurmhelper.controller.comments import JobComments
 from slurmhelper.controller.inputs import Input, NodeAction, Reload, Tick
+from slurmhelper.controller.waits import Waits
 from slurmhelper.errors import Failure
 from slurmhelper.model.record import Action
 from slurmhelper.providers.contract import Provider
+from slurmhelper.runtime.feed import Feed
+from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.loop import Loop
 from slurmhelper.runtime.outbox import StoredOutbox
-from slurmhelper.runtime.protocols import Clock, Slurm, Store
+from slurmhelper.runtime.protocols import Clock, JobChanges, Queue, Slurm, Store
+from slurmhelper.runtime.runner import Runner
 from slurmhelper.runtime.writer import Writer
 
 _TICK = 0.5
@@ -30,12 +36,21 @@ class Runtime:
         *,
         store: Store,
         slurm: Slurm,
+        queue: Queue,
+        job_changes: JobChanges,
         clock: Clock,
         open_providers: OpenProviders,
     ) -> None:
         self.writer = Writer(settings, stored, store, clock)
         self.state = self.writer.state
-        self.loop = Loop(self.writer, slurm)
+        self.feed = Feed(self.state, slurm, queue)
+        self.patcher = JobPatcher(self.writer, job_changes)
+        self.loop = Loop(self.writer, slurm, self.feed)
+        self.runner = Runner(self.writer, self.feed, self.patcher, clock, self.loop.wake)
+        self.waits = Waits(self.state)
+        self.writer.listeners.append(self.waits.note_commit)
+        self.runner.add_reconciler(JobComments(self.waits))
+        self.runner.add_reconciler(BootAhead())
         self.outbox = StoredOutbox(self.writer, store)
         self._open_providers = open_providers
         self._reloaded = asyncio.Event()
@@ -48,6 +63,7 @@ class Runtime:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.loop.run())
                 group.create_task(self.loop.job_effects.run())
+                group.create_task(self.runner.run())
                 group.create_task(self.outbox.keep_pruning())
                 group.create_task(self._keep_counting())
         finally:
@@ -73,6 +89,7 @@ class Runtime:
         await self.writer.submit(Reload(settings))
         self.loop.calls.use(providers)
         self._reloaded.set()
+        self.runner.wake()
         self.loop.wake()
 
     async def _keep_counting(self) -> None:

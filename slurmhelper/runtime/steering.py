@@ -16,14 +16,13 @@ from slurmhelper.npu.steering.history import History
 from slurmhelper.npu.steering.snapshot import NpuSnapshot
 from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.gate_keeper import GateKeeper
-from slurmhelper.runtime.job_updater import JobUpdater
 from slurmhelper.runtime.npu_reader import NpuReader
 from slurmhelper.runtime.placeholders import Placeholders
 from slurmhelper.runtime.placements import Placements
-from slurmhelper.runtime.writer import Writer
+from slurmhelper.runtime.runtime import Runtime
+from slurmhelper.runtime.steering_updates import SteeringUpdates
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.gate import JOBS_PER_UPDATE
-from slurmhelper.slurm.jobs import QueueReader
 
 log = structlog.get_logger()
 
@@ -41,20 +40,20 @@ _LEAST_BATCH = 40
 
 
 class Steering:
-    def __init__(self, writer: Writer, slurm: Commands, *, shared: bool = False) -> None:
+    def __init__(self, runtime: Runtime, slurm: Commands, *, shared: bool = False) -> None:
         self._shared = shared  # whether state_dir is on storage that can hang
-        self._state = writer.state
-        self._writer = writer
+        self._state = runtime.state
+        self._writer = writer = runtime.writer
         self._slurm = slurm
         self.beats = 0  # rises while the loop lives, also when it has nothing to do
-        self._history, queue = History(), QueueReader(slurm)
-        self.placements = Placements(writer, slurm, queue, self._history)
+        self._history, feed = History(), runtime.feed
+        self.placements = Placements(writer, slurm, feed, self._history)
         self.placeholders = Placeholders(slurm)
         self._gate = GateKeeper(writer, slurm)
-        self._reader = NpuReader(self._state, slurm, queue, self.placements)
-        self._updater = JobUpdater(slurm, queue, self._history, self._beat)
+        self._reader = NpuReader(self._state, slurm, feed, self.placements)
+        self._updater = SteeringUpdates(feed, runtime.patcher, self._history)
         self._first_seen: dict[str, float] = {}  # of the jobs at the gate
-        self.turning = asyncio.Lock()
+        self._turning = asyncio.Lock()
         self._looking = asyncio.Lock()
         self._latest: tuple[float, Round] | None = None  # with the moment its reading began
         self._steered: Round | None = None
@@ -108,7 +107,7 @@ class Steering:
     async def _try_turn(self, marker: int, news: bool) -> float:
         """Returns how long the next turn can wait."""
         try:
-            async with self.turning:
+            async with self._turning:
                 return await self._turn(marker, news)
         except Failure as error:
             self._gate.turn_failed(error)
@@ -161,6 +160,7 @@ class Steering:
             patience = _LONGEST_ROUND if await self._marker() == marker else 0
             if first and time.monotonic() - began > max(patience, _REST_AFTER_NEWS * self._cost):
                 return False
+            self._beat()
             await self._updater.steer(round, changes[first : first + size])
         # A placeholder may go only once no waiting job can take its device.
         settled = all(each.job.placement.gated for each in round.changes)
@@ -224,7 +224,7 @@ class Steering:
 
     async def mark(self, asked: MarkNpu) -> bool:
         """True if that is news. When it returns, the waiting jobs have been turned away."""
-        async with self.turning:
+        async with self._turning:
             written = await self._writer.submit(asked)
             with contextlib.suppress(Failure):  # The mark holds also while slurmctld is away.
                 await self.placeholders.check(self._faulty_partitions(), now=True)

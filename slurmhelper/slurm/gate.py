@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from slurmhelper.config.settings import Settings
-from slurmhelper.model.jobs import tasks_label
 from slurmhelper.model.nodes import Reservation
+from slurmhelper.model.reading import Fields
 from slurmhelper.npu.requests import GATE, Gres, NpuJob
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
@@ -71,7 +71,7 @@ async def _give_rings(slurm: Commands, settings: Settings | None) -> None:
     load: Counter[int] = Counter()  # NPUs, by ring
     with contextlib.suppress(SlurmError):  # It only serves to spread the jobs.
         partitions = {name for names in layouts for name in names}
-        for job in await queue.in_partitions(partitions, _WAIT_FOR_LOAD):
+        for job in await queue.jobs(Fields.REQUEST, partitions, _WAIT_FOR_LOAD):
             if (job.pending or job.holds_nodes) and (held := Gres.parse(job.gres)):
                 load.update(dict.fromkeys(held.rings, held.npus))
     for job in await queue.with_licence(GATE):
@@ -85,8 +85,7 @@ async def _give_rings(slurm: Commands, settings: Settings | None) -> None:
         gres = replace(found.gres, rings=found.gres.rings or emptiest)
         load.update(dict.fromkeys(gres.rings, gres.npus))
         if gres.rings or not job.gres:
-            label = tasks_label(job.array, job.tasks) if job.tasks else job.label
-            labels[f"Gres={gres}"].append(label)
+            labels[f"Gres={gres}"].append(job.address)
     for key, alike in labels.items():
         for first in range(0, len(alike), JOBS_PER_UPDATE):
             jobs = f"JobId={','.join(alike[first : first + JOBS_PER_UPDATE])}"

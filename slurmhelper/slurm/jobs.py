@@ -1,28 +1,45 @@
 """Slurm's queue, from squeue's text. Its JSON costs a hundred times as much on a deep queue."""
 
-import asyncio
-import itertools
+import math
 import re
+import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from slurmhelper import hostlist
+from slurmhelper import hostlist, program
 from slurmhelper.model.jobs import Job, Share
+from slurmhelper.model.reading import Fields
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.squeue import Squeue
 
-FIELDS = (
-    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "RestartCnt", "State"),
-    *("Reason", "PriorityLong", "UserID", "Name", "Partition", "QOS", "tres-per-node", "Licenses"),
-    *("Feature", "Prefer", "ReqNodes", "ExcNodes", "Reservation", "Dependency", "admin_comment"),
-    *("NumNodes", "MaxNodes", "NumTasks", "NumCPUs", "MinCpus", "MinMemory", "tres-alloc"),
-    *("OverSubscribe", "TimeLimit", "EligibleTime", "EndTime", "NodeList"),
-)
+_COLUMNS = {
+    # The task comes first, since the rows of one record differ in nothing else.
+    Fields.NONE: (
+        *("ArrayTaskID", "JobID", "ArrayJobID", "HetJobID", "HetJobOffset", "RestartCnt"),
+        *("State", "UserID", "Partition", "NodeList"),
+    ),
+    Fields.STANDING: (
+        *("Account", "Reason", "PriorityLong", "Dependency", "SubmitTime", "EligibleTime"),
+        *("StartTime", "EndTime"),
+    ),
+    Fields.REQUEST: (
+        *("tres-per-node", "Licenses", "Feature", "ReqNodes", "Reservation", "NumNodes"),
+        *("MaxNodes", "NumTasks", "NumCPUs", "MinCpus", "MinMemory", "tres-alloc"),
+        *("OverSubscribe", "TimeLimit"),
+    ),
+    Fields.COMMENT: ("admin_comment",),
+    Fields.PLACEMENT: ("Name", "QOS", "Prefer"),
+    Fields.EXCLUSIONS: ("ExcNodes",),
+}
+FIELDS = tuple(column for columns in _COLUMNS.values() for column in columns)
 _NOTHING = ("(null)", "N/A")
 _UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _THROTTLES_LAST = 30.0
+_THROTTLES_KEPT = 600.0
+_SCOPES_KEPT = 3
 
 
 class QueueReader:
@@ -30,94 +47,128 @@ class QueueReader:
 
     def __init__(self, slurm: Commands) -> None:
         self._slurm = slurm
-        lacking = () if slurm.capabilities.formats_exclusions else ("ExcNodes",)
-        fields = [field for field in FIELDS if field not in lacking]
-        self._squeue = Squeue(slurm, fields + ["Exclusive"] * slurm.capabilities.formats_exclusive)
-        self._known: dict[str, Job] = {}  # by row
-        self._throttles: dict[int, int] = {}  # by array
-        self._throttles_read = 0.0
+        self._squeues: dict[Fields, Squeue] = {}
+        # The last reading of each scope, by the hashes of its rows. Few of them change.
+        self._known: dict[object, dict[int, Job]] = {}
+        self._throttles: dict[int, tuple[int, float]] = {}  # by array, with when it was read
 
-    async def in_partitions(
-        self, names: Collection[str], timeout: float | None = None
+    async def jobs(
+        self,
+        fields: Fields,
+        partitions: Collection[str] | None = None,
+        timeout: float | None = None,
     ) -> list[Job]:
-        """Every job that Slurm remembers there."""
-        if not names:
+        """Returns every job that Slurm remembers, in these partitions or in all."""
+        if partitions is not None and not partitions:
             return []
-        option = f"--partition={','.join(sorted(names))}"
-        rows = await self._rows(option, timeout)
-        known = self._known
-        new = await asyncio.to_thread(lambda: {r: self._parse(r) for r in rows if r not in known})
-        if "ExcNodes" not in self._squeue.fields:
-            new |= await self._with_exclusions(new, option, timeout)
-        self._known = {row: known.get(row) or new[row] for row in rows}
-        return await self._with_throttles(_as_records(self._known.values()), option, timeout)
+        only = [f"--partition={','.join(sorted(partitions))}"] if partitions else []
+        squeue, scope = self._squeue(fields), (fields, *only)
+        rows = await _rows(squeue, "all", only, timeout)
+        known = self._known.get(scope, {})
+        found = await program.in_thread(_records, squeue, rows, known)
+        if Fields.EXCLUSIONS in fields and "ExcNodes" not in squeue.fields:
+            new = {key: job for key, job in found.items() if key not in known}
+            found |= await self._with_exclusions(new, only, timeout)
+        self._known.pop(scope, None)
+        self._known = dict([*self._known.items(), (scope, found)][-_SCOPES_KEPT:])
+        jobs = sorted(found.values(), key=lambda job: job.id)
+        if Fields.THROTTLE in fields:
+            return await self._with_throttles(jobs, only, timeout)
+        return jobs
 
     async def with_licence(self, name: str) -> list[Job]:
-        rows = await self._rows(f"--licenses={name}", states="pending")
-        return await asyncio.to_thread(self._parsed, rows)
+        """Returns the pending jobs that ask for it, without what takes a second squeue."""
+        return await self._some(Fields.ALL, "pending", f"--licenses={name}")
 
-    async def named(self, labels: Collection[str]) -> list[Job]:
-        """slurmctld sends only the one job if there is but one."""
-        return self._parsed(await self._rows(f"--jobs={','.join(labels)}"))
+    async def named(self, labels: Collection[str], fields: Fields) -> list[Job]:
+        """Returns those of the jobs that Slurm remembers, without what takes a second squeue."""
+        try:
+            return await self._some(fields, "all", f"--jobs={','.join(labels)}")
+        except SlurmError as error:
+            if "Invalid job id" in str(error):  # It has no exit status of its own.
+                return []
+            raise
 
-    def _parsed(self, rows: Iterable[str]) -> list[Job]:
-        return _as_records(map(self._parse, rows))
+    async def _some(self, fields: Fields, states: str, only: str) -> list[Job]:
+        rows = await _rows(squeue := self._squeue(fields), states, [only])
+        found = await program.in_thread(_records, squeue, rows, {})
+        return sorted(found.values(), key=lambda job: job.id)
 
-    def _parse(self, row: str) -> Job:
-        return parse_job(self._squeue.fields, self._squeue.cells(row))
+    def _squeue(self, fields: Fields) -> Squeue:
+        if fields not in self._squeues:
+            slurm = self._slurm.capabilities
+            shown = fields if slurm.formats_exclusions else fields & ~Fields.EXCLUSIONS
+            columns = [
+                name for group, names in _COLUMNS.items() if group in shown for name in names
+            ]
+            columns += ["Exclusive"] * (Fields.REQUEST in fields and slurm.formats_exclusive)
+            self._squeues[fields] = Squeue(self._slurm, columns)
+        return self._squeues[fields]
 
     async def _with_exclusions(
-        self, rows: Mapping[str, Job], only: str, timeout: float | None
-    ) -> dict[str, Job]:
+        self, jobs: Mapping[int, Job], only: Sequence[str], timeout: float | None
+    ) -> dict[int, Job]:
         """Older releases have them only in the short format, which lacks other fields."""
-        if not (waiting := {job.id for job in rows.values() if job.pending}):
+        if not (waiting := {job.id for job in jobs.values() if job.pending}):
             return {}
-        only = f"--jobs={min(waiting)}" if len(waiting) == 1 else only
-        argv = ("squeue", "--all", "--noheader", "--array", "--states=all", only, "--format=%A %x")
+        only = [f"--jobs={min(waiting)}"] if len(waiting) == 1 else only
+        argv = ("squeue", "--all", "--noheader", "--array", "--states=all", *only, "--format=%A %x")
         text = await self._slurm.run(*argv, timeout=timeout)
         found = {int(job): nodes for job, nodes in re.findall(r"(?m)^([0-9]+) (\S+)$", text)}
-        return {row: replace(j, excluded=found[j.id]) for row, j in rows.items() if j.id in found}
+        return {key: replace(j, excluded=found[j.id]) for key, j in jobs.items() if j.id in found}
 
-    async def _rows(
-        self, only: str, timeout: float | None = None, states: str = "all"
-    ) -> list[str]:
-        # Without --array, squeue merges an array's tasks whatever their requests are.
-        options = ("--array", "--noconvert", "--sort=i", f"--states={states}", only)
-        return await self._squeue.rows(*options, timeout=timeout)
-
-    async def _with_throttles(self, jobs: list[Job], only: str, timeout: float | None) -> list[Job]:
+    async def _with_throttles(
+        self, jobs: list[Job], only: Sequence[str], timeout: float | None
+    ) -> list[Job]:
         """A throttle shows only in an array's merged row."""
-        arrays = {job.array for job in jobs if job.array and job.pending}
-        old = time.monotonic() > self._throttles_read + _THROTTLES_LAST
-        if arrays and (old or not arrays <= self._throttles.keys()):
-            argv = ("squeue", "--all", "--noheader", "--states=pending", only, "--format=%F %K")
+        arrays, now = {job.array for job in jobs if job.array and job.pending}, time.monotonic()
+        known = {array: self._throttles.get(array, (0, -math.inf)) for array in arrays}
+        limits = {array: limit for array, (limit, _) in known.items()}
+        if any(now > read + _THROTTLES_LAST for _, read in known.values()):
+            only = [f"--jobs={min(arrays)}"] if len(arrays) == 1 else only
+            argv = ("squeue", "--all", "--noheader", "--states=pending", *only, "--format=%F %K")
             text = await self._slurm.run(*argv, timeout=timeout)
-            merged = re.findall(r"(?m)^([0-9]+) \S*[-,%]\S*$", text)
-            self._throttles = {array: self._throttles.get(array, 0) for array in arrays}
-            self._throttles |= {int(array): 0 for array in merged}
+            limits |= {int(array): 0 for array in re.findall(r"(?m)^([0-9]+) \S*[-,%]\S*$", text)}
             for array, limit in re.findall(r"(?m)^([0-9]+) \S*%([0-9]+)$", text):
-                self._throttles[int(array)] = int(limit)
-            self._throttles_read = time.monotonic()
-        limits = self._throttles
+                limits[int(array)] = int(limit)
+            recent = {k: v for k, v in self._throttles.items() if now < v[1] + _THROTTLES_KEPT}
+            self._throttles = recent | {array: (limit, now) for array, limit in limits.items()}
         return [replace(j, throttle=limits[j.array]) if limits.get(j.array) else j for j in jobs]
 
 
-def _as_records(rows: Iterable[Job]) -> list[Job]:
-    """The tasks that share an id are one record in slurmctld."""
-    records = []
-    for _, group in itertools.groupby(sorted(rows, key=lambda j: j.id), key=lambda j: j.id):
-        first, *others = group
-        if others:
-            tasks = sorted(int(each.label.partition("_")[2]) for each in (first, *others))
-            first = replace(first, label=str(first.id), tasks=tuple(tasks))
-        records.append(first)
-    return records
+async def _rows(
+    squeue: Squeue, states: str, only: Sequence[str], timeout: float | None = None
+) -> list[str]:
+    # Without --array, squeue merges an array's tasks whatever their requests are.
+    options = ("--array", "--noconvert", "--sort=i", f"--states={states}", *only)
+    return await squeue.rows(*options, timeout=timeout)
+
+
+def _records(squeue: Squeue, rows: Iterable[str], known: Mapping[int, Job]) -> dict[int, Job]:
+    """Parses the rows that are not known yet. Tasks that share an id are one record."""
+    alike: dict[int, list[str]] = defaultdict(list)
+    for row in rows:
+        alike[hash(row.partition(squeue.delimiter)[2])].append(row)
+    found = {}
+    for same in alike.values():
+        key = hash(tuple(same))
+        found[key] = known.get(key) or _record(squeue, same)
+    return found
+
+
+def _record(squeue: Squeue, rows: Sequence[str]) -> Job:
+    job = parse_job(squeue.fields, squeue.cells(rows[0]))
+    if len(rows) == 1:
+        return job
+    tasks = sorted(int(row.partition(squeue.delimiter)[0]) for row in rows)
+    return replace(job, label=str(job.id), tasks=tuple(tasks))
 
 
 def parse_job(fields: Sequence[str], cells: Sequence[str]) -> Job:
     try:
         row = zip(fields, cells, strict=True)
-        return _job({field: "" if cell in _NOTHING else cell for field, cell in row})
+        # Most jobs of a deep queue have the same texts, which are then kept once.
+        return _job(defaultdict(str, {k: sys.intern(v) for k, v in row if v not in _NOTHING}))
     except (ValueError, hostlist.HostlistError) as error:
         raise SlurmError(f"squeue's answer is not in the form that we know: {error}") from None
 
@@ -155,7 +206,7 @@ def _job(row: dict[str, str]) -> Job:
         constraint=row["Feature"],
         prefer=row["Prefer"],
         required=row["ReqNodes"],
-        excluded=row.get("ExcNodes", ""),
+        excluded=row["ExcNodes"],
         reservation=row["Reservation"],
         dependency=row["Dependency"],
         admin_comment=row["admin_comment"],
@@ -172,6 +223,10 @@ def _job(row: dict[str, str]) -> Job:
         eligible_at=number("EligibleTime"),
         ends_at=number("EndTime"),
         shares=tuple(Share(node, (), cpus, total // count) for node in nodes),
+        account=row["Account"],
+        submitted=number("SubmitTime"),
+        starts_at=number("StartTime"),
+        nodes=row["NodeList"],
     )
 
 

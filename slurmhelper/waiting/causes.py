@@ -9,7 +9,7 @@ from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.cost.account_budgets import Stop
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts
-from slurmhelper.model.waiting import QueuedJob, Wait, WaitCause
+from slurmhelper.model.waiting import Wait, WaitCause
 from slurmhelper.npu.requests import GATE, nodes_in
 from slurmhelper.pools.ahead import share_of_node
 
@@ -49,11 +49,11 @@ class Supply:
     embargo: Wait | None = None  # the obstacle that concerns every node it would create
 
 
-def waits_for_nodes(job: QueuedJob) -> bool:
+def waits_for_nodes(job: Job) -> bool:
     return job.state == "PENDING" and job.reason.startswith(_FOR_NODES)
 
 
-def may_wait_for_nodes(job: QueuedJob, now: float) -> bool:
+def may_wait_for_nodes(job: Job, now: float) -> bool:
     """Slurm has no reason at present, or a spent one, and nothing else is seen to hold it."""
     free = job.priority > 0 and not job.dependency and job.eligible_at <= now + 1
     return job.state == "PENDING" and job.reason in (UNDECIDED, "BeginTime") and free
@@ -109,11 +109,11 @@ def fits(request: Job, nodeset: Nodeset, node: NodeFacts) -> bool:
     return not request.constraint or any(map(node.features.issuperset, choices))
 
 
-def slurms_reason(job: QueuedJob, now: float) -> Wait:
+def slurms_reason(job: Job, now: float) -> Wait:
     if job.state == "CONFIGURING":
         what = "Slurm has given it nodes, and waits for them or for its prolog"
         return Wait(WaitCause.SLURM, what, "It starts then")
-    if job.reason == "Licenses" and GATE in job.request.licences:
+    if job.reason == "Licenses" and GATE in job.licences:
         return Wait(WaitCause.SLURM, "slurmhelper has yet to choose its NPUs", "It goes on then")
     known = (said for start, said in _REASONS.items() if job.reason.startswith(start))
     what, then = next(known, ("Slurm keeps it waiting", "See JOB REASON CODES in `man squeue`"))

@@ -6,15 +6,14 @@ or the reason.
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from slurmhelper.model.jobs import tasks_label
-from slurmhelper.model.waiting import QueuedJob
+from slurmhelper.model.jobs import MOST_SPANS, Job
+from slurmhelper.model.patches import JobPatch
 
 MOST_JOBS = 200  # Each comment costs slurmctld a write lock, and two lines of its log.
 _OURS = re.compile(r"(^)?(?(1)| ?)\[slurmhelper: ([^][]*)\](?(1) ?)")
 _LONGEST = 1024  # Slurm refuses more.
-_MOST_SPANS = 2000  # that `tasks_label` lists
 
 
 def sentence_in(comment: str) -> str | None:
@@ -34,7 +33,7 @@ def with_sentence(comment: str, sentence: str | None) -> str | None:
     return new
 
 
-def first_of_each_user(jobs: Iterable[QueuedJob]) -> list[QueuedJob]:
+def first_of_each_user(jobs: Iterable[Job]) -> list[Job]:
     """Users take turns, each with their next job to start. Jobs that have a sentence come first,
     so that changing priorities do not move it about."""
     ordered = sorted(jobs, key=lambda j: (not sentence_in(j.admin_comment), -j.priority, j.id))
@@ -47,19 +46,19 @@ def first_of_each_user(jobs: Iterable[QueuedJob]) -> list[QueuedJob]:
     return [job for _, job in sorted(turns, key=lambda each: each[0])[:MOST_JOBS]]
 
 
-def address(label: str) -> str | None:
-    """For scontrol. An array's own id would mean its running tasks too, and naming only some of
-    the tasks that share a record would give each one of its own."""
-    array, bracket, listed = label.partition("_[")
-    if not bracket:
-        return label
-    tasks: list[int] = []
-    spans = 0
-    for item in listed.rstrip("]").partition("%")[0].split(","):
-        if not (found := re.fullmatch(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", item)):
-            return None
-        some = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
-        if (spans := spans + (len(some) if some.step > 1 else 1)) > _MOST_SPANS:
-            return None
-        tasks += some
-    return tasks_label(int(array), tasks)
+def comment_patches(jobs: Iterable[Job], sentences: Mapping[str, str]) -> list[JobPatch]:
+    """Gives each job its sentence, by label, and takes ours from every other job."""
+    patches = []
+    for job in jobs:
+        wanted = sentences.get(job.label)
+        if sentence_in(job.admin_comment) != wanted and _can_be_named(job):
+            comment = with_sentence(job.admin_comment, wanted)
+            if comment is not None:
+                patches.append(JobPatch(job, (f"AdminComment={comment}",)))
+    return patches
+
+
+def _can_be_named(job: Job) -> bool:
+    """Naming only some of the tasks that share a record would give each one of its own."""
+    tasks = set(job.tasks)
+    return sum(task - 1 not in tasks for task in tasks) <= MOST_SPANS

@@ -3,11 +3,9 @@ time, and can fail before or after it has acted."""
 
 import asyncio
 
-from slurmhelper.controller.inputs import WaitingJobs
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.jobs import Allocation, Job, JobState
 from slurmhelper.model.nodes import Inspection, NodeFacts
-from slurmhelper.model.waiting import QueuedJob
 from slurmhelper.providers.contract import Call, Fault, FaultKind, Provider, ProviderError
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.store.files import StoreError
@@ -60,22 +58,54 @@ class SlurmConnection:
 
         return await self._call("allocations", read)
 
-    async def waiting_jobs(self):
-        def row(job):
-            cpus = 8 // JOBS_ON_A_NODE[job.nodeset]
-            request = Job(0, "", partitions=job.nodeset, node_count=job.size, cpus_per_node=cpus)
-            asked = (job.id, str(job.id), "PENDING", "Resources", 0, "", 1)
-            return QueuedJob(*asked, 0, 0, 0, "", "", "", request)
-
+    async def node_facts(self, names):
         def read():
-            pending = (job for job in self._model.jobs.values() if job.state == "PENDING")
-            samples = {
-                (name := node.group.nodeset): NodeFacts(node.view(), frozenset([name]), frozenset())
-                for node in self._model.nodes.values()
+            nodes = (self._model.nodes[name] for name in names if name in self._model.nodes)
+            return {
+                node.name: NodeFacts(node.view(), frozenset([node.group.nodeset]), frozenset())
+                for node in nodes
             }
-            return WaitingJobs([row(j) for j in pending if j.not_before < self._world.now], samples)
 
-        return await self._call("waiting_jobs", read)
+        return await self._call("node_facts", read)
+
+    async def jobs(self, fields, partitions, timeout):
+        def read():
+            jobs = self._model.jobs.values()
+            return [self._row(j) for j in jobs if partitions is None or j.nodeset in partitions]
+
+        return await self._call("jobs", read)
+
+    async def named(self, labels, fields):
+        def read():
+            return [self._row(job) for job in self._model.jobs.values() if str(job.id) in labels]
+
+        return await self._call("named", read)
+
+    def _row(self, job):
+        early = job.not_before >= self._world.now
+        lead = self._world.wall() - self._world.now
+        return Job(
+            job.id,
+            str(job.id),
+            job.restarts,
+            job.state,
+            "None" if job.nodes else "BeginTime" if early else "Resources",
+            partitions=job.nodeset,
+            admin_comment=job.admin_comment,
+            node_count=job.size,
+            cpus_per_node=8 // JOBS_ON_A_NODE[job.nodeset],
+            eligible_at=int(job.not_before + lead) if early else 0,
+            nodes=",".join(job.nodes),
+        )
+
+    async def update_jobs(self, addresses, keys):
+        def update():
+            for name, _, value in (key.partition("=") for key in keys):
+                assert name == "AdminComment"
+                for label in addresses:
+                    self._job(label).admin_comment = value
+
+        await self._call("update_jobs", update)
 
     async def job_states(self):
         def read():

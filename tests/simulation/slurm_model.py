@@ -34,6 +34,7 @@ class Job:
     machines: tuple = field(default=(), repr=False)
     checkpointed: bool = False  # its work has exited on a signal, with some left to do
     stopped: bool = False  # its script is, so it cannot end
+    admin_comment: str = ""
 
     @property
     def script(self):

@@ -71,6 +71,9 @@ class World:
     def elapsed(self):
         return self.now
 
+    def thread_time(self):
+        return 0
+
     def wall(self):
         return self.now + 1e9 + self.clock_error
 
@@ -107,10 +110,11 @@ class World:
             self.database.load(self.wall(), UTC),
             store=StoreConnection(self),
             slurm=(slurm := SlurmConnection(self)),
+            queue=slurm,
+            job_changes=slurm,
             clock=self,
             open_providers=open_providers,
         )
-        self.daemon.loop.reader.waiting_jobs = slurm.waiting_jobs
         self._spawn(self.daemon.run())
         self._spawn(self._publish(self.daemon))
 

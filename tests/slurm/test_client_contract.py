@@ -15,6 +15,7 @@ from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
 from slurmhelper.model.jobs import Allocation, JobState
 from slurmhelper.model.nodes import Inspection, Power
+from slurmhelper.model.reading import Fields
 from slurmhelper.slurm.allocation import read_shares
 from slurmhelper.slurm.capabilities import for_version
 from slurmhelper.slurm.client import connect
@@ -224,7 +225,7 @@ async def test_a_running_jobs_device_indices_are_read(lab, client_for):
     client = await client_for(cluster)
     first = cluster.sbatch("--gres=npu:3", hold=True).runs()
     second = cluster.sbatch("--gres=npu:2", "-J", HOSTILE, hold=True).runs()
-    jobs = await QueueReader(client).in_partitions(["npu"])
+    jobs = await QueueReader(client).jobs(Fields.ALL, ["npu"])
     held = {j.id: [(s.node, list(s.positions)) for s in await read_shares(client, j)] for j in jobs}
     assert held == {first.id: [("npu-0", [0, 1, 2])], second.id: [("npu-0", [4, 5])]}
 
@@ -244,7 +245,7 @@ async def test_a_waiting_jobs_request_is_read_whatever_its_text(lab, client_for)
     for options, _ in cases:
         cluster.sbatch("--gres=npu:2", "--hold", "-J", HOSTILE, *options.split())
     later = cluster.sbatch("--gres=npu:2", "--begin=now+1000")
-    *jobs, last = await QueueReader(await client_for(cluster)).in_partitions(["npu"])
+    *jobs, last = await QueueReader(await client_for(cluster)).jobs(Fields.ALL, ["npu"])
     for job, (_, expected) in zip(jobs, cases, strict=True):
         assert {key: getattr(job, key) for key in expected} == expected
         assert (job.pending, job.priority, job.name) == (True, 0, HOSTILE)

@@ -16,6 +16,7 @@ from slurmhelper.model.events import cluster_event
 from slurmhelper.model.nodes import node_view
 from slurmhelper.model.phases import Serving
 from slurmhelper.model.record import Host
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.forgotten_jobs import ForgottenJobs
 from slurmhelper.runtime.reader import SlurmReader
 from slurmhelper.site.reading.site import read_site
@@ -152,7 +153,7 @@ def test_a_node_that_powers_down_is_doubted_once_slurmctld_has_been_away():
         leaving = {"n": node_view("idle+powering_down", "")}
         return asyncio.run(reader.forgotten_jobs.mark(leaving))["n"].forgotten_jobs
 
-    reader, slurm.permit = SlurmReader(state, slurm), refuse
+    reader, slurm.permit = SlurmReader(state, slurm, Feed(state, slurm, None)), refuse
     reader.forgotten_jobs = ForgottenJobs(state, all_busy)
     state.groups.records["n"] = SimpleNamespace(hosts=[Host("n", "i", "10.0.0.1")], phase=Serving())
     assert not is_kept()

@@ -9,11 +9,11 @@ from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.controller.obstacles import period_end
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts, NodeView
-from slurmhelper.model.waiting import QueuedJob, Wait, WaitCause
+from slurmhelper.model.waiting import Wait, WaitCause
 from slurmhelper.waiting.causes import Supply, fitting, obstacle, sentence, slurms_reason
 from slurmhelper.waiting.comments import (
     MOST_JOBS,
-    address,
+    comment_patches,
     first_of_each_user,
     sentence_in,
     with_sentence,
@@ -26,8 +26,7 @@ SAMPLE = NodeFacts(NodeView("IDLE"), frozenset({"all"}), frozenset({"ib", "fast"
 
 
 def queued(id=1, **fields):
-    blank = QueuedJob(id, str(id), "PENDING", "None", 0, "", 1, 0, 0, 0, "", "", "", Job(0, "0"))
-    return blank._replace(**fields)
+    return Job(id, str(id), **fields)
 
 
 def told(*supplies, **request):
@@ -117,9 +116,15 @@ def test_one_users_deep_queue_leaves_room_for_the_others():
 
 
 @pytest.mark.parametrize(
-    ("label", "expected"),
-    [("7", "7"), ("7+1", "7+1"), ("7_3", "7_3"), ("7_[1-5:2,8-9%2]", "7_[1,3,5,8-9]")],
+    ("label", "tasks", "expected"),
+    [
+        ("7", (), "7"),
+        ("7+1", (), "7+1"),
+        ("7_3", (), "7_3"),
+        ("7", (1, 3, 5, 8, 9), "7_[1,3,5,8-9]"),
+    ],
 )
-def test_an_update_names_exactly_the_tasks_of_the_record(label, expected):
-    assert address(label) == expected
-    assert address("7_[0-9000:2]") is None
+def test_an_update_names_exactly_the_tasks_of_the_record(label, tasks, expected):
+    (patch,) = comment_patches([Job(7, label, array=7, tasks=tasks)], {label: "One."})
+    assert (patch.job.address, patch.keys) == (expected, ("AdminComment=[slurmhelper: One.]",))
+    assert not comment_patches([Job(7, "7", array=7, tasks=(*range(0, 9001, 2),))], {"7": "One."})

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.jobs import Job
+from slurmhelper.model.patches import Keys
 from slurmhelper.npu.planner import BACKFILL_DEPTH, Placement, plan, plan_preemption
-from slurmhelper.npu.requests import JobPlacement, Keys, NpuJob, nodes_in
+from slurmhelper.npu.requests import JobPlacement, NpuJob, nodes_in
 from slurmhelper.npu.steering.faults import Guarding, guard
 from slurmhelper.npu.steering.later import may_stay_at_gate, plan_ahead
 from slurmhelper.npu.steering.snapshot import NpuSnapshot

@@ -25,6 +25,7 @@ class Reading:
     nodes: Mapping[str, NodeFacts]
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     preemption: Preemption = field(default_factory=Preemption)
+    began: float = 0.0  # by the event loop's clock
 
 
 class NpuSnapshot:

@@ -1,21 +1,18 @@
 """Why jobs wait, from the state and from readings of the queue."""
 
-import asyncio
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from slurmhelper import hostlist
 from slurmhelper.controller import obstacles
 from slurmhelper.controller.changes import Changes
-from slurmhelper.controller.inputs import WaitingJobs
+from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts
+from slurmhelper.model.reading import Fields
 from slurmhelper.model.states import Cause
 from slurmhelper.model.timestamps import Now
-from slurmhelper.model.waiting import QueuedJob, Wait
-from slurmhelper.runtime.writer import Writer
-from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.waiting import WaitingReader
+from slurmhelper.model.waiting import Wait
 from slurmhelper.waiting.causes import (
     Supply,
     account_wait,
@@ -27,20 +24,18 @@ from slurmhelper.waiting.causes import (
     waits_for_nodes,
 )
 
+FIELDS = Fields.STANDING | Fields.REQUEST | Fields.COMMENT
+
 
 class Waits:
-    def __init__(self, writer: Writer, slurm: Commands) -> None:
-        self.queue = WaitingReader(slurm)
-        self.state = writer.state
-        self.clock = writer.clock
+    def __init__(self, state: ClusterState) -> None:
+        self.state = state
         self.version = 0  # rises whenever a record changes
-        self._slurm = slurm
         self._refusals: dict[str, Cause] = {}  # by nodeset
         # By job. Slurm starts a job's times anew when a failed boot requeues it.
         self._first_eligible: dict[int, float] = {}
-        writer.listeners.append(self._hear)
 
-    def _hear(self, changes: Changes) -> None:
+    def note_commit(self, changes: Changes) -> None:
         self.version += bool(changes.records)
         for event in changes.events:
             if event.type == "cluster.cooldown":
@@ -49,46 +44,22 @@ class Waits:
     def supplies(self, now: Now) -> dict[str, Supply]:
         return obstacles.supplies(self.state, self._refusals, now)
 
-    async def samples(self) -> dict[str, NodeFacts]:
-        """A node of each nodeset, with the partitions and features that Slurm gives it."""
-        nodesets = self.state.settings.nodesets.items()
-        first = {name: each.node_names(name)[0] for name, each in nodesets if each.size}
-        facts = await self._slurm.node_facts(list(first.values())) if first else {}
-        return {name: facts[node] for name, node in first.items() if node in facts}
-
-    async def waiting_jobs(self) -> WaitingJobs:
-        jobs = await self.queue.pending()
-        return WaitingJobs(jobs, await self.samples() if jobs else {})
-
-    async def of(self, job: QueuedJob) -> Wait:
-        now = self.clock.now()
+    def of(self, job: Job, samples: Mapping[str, NodeFacts], now: Now) -> Wait:
         if job.state == "CONFIGURING":
-            found = await asyncio.to_thread(
-                obstacles.for_allocation, self.state, hostlist.expand(job.nodes), now
-            )
+            found = obstacles.for_allocation(self.state, hostlist.expand(job.nodes), now)
         else:
-            found = (await self.of_pending([job], await self.samples(), lambda _: True)).get(
-                job.label
-            )
+            found = self.of_pending([job], samples, now, may_guess=lambda _: True).get(job.label)
         return found or slurms_reason(job, now.wall)
 
-    async def of_pending(
+    def of_pending(
         self,
-        jobs: Iterable[QueuedJob],
+        jobs: Iterable[Job],
         samples: Mapping[str, NodeFacts],
-        may_guess: Callable[[QueuedJob], object],
-    ) -> dict[str, Wait]:
-        """By label: those that an obstacle of ours holds up. `may_guess` decides about a job for
-        which Slurm has no reason at present."""
-        return await asyncio.to_thread(self._of_pending, jobs, samples, may_guess, self.clock.now())
-
-    def _of_pending(
-        self,
-        jobs: Iterable[QueuedJob],
-        samples: Mapping[str, NodeFacts],
-        may_guess: Callable[[QueuedJob], object],
         now: Now,
+        may_guess: Callable[[Job], object],
     ) -> dict[str, Wait]:
+        """Returns, by label, the jobs that an obstacle of ours holds up. `may_guess` decides about
+        a job for which Slurm has no reason at present."""
         supplies, stops = self.supplies(now), self.state.account_budgets.stops
 
         @functools.cache
@@ -111,22 +82,22 @@ class Waits:
                 found[job.label] = wait
         return found
 
-    def since(self, job: QueuedJob) -> float:
+    def since(self, job: Job, now: Now) -> float:
         if job.state == "CONFIGURING" and job.starts_at:  # It got its nodes then.
             return job.starts_at
-        return self._first_eligible.get(job.id) or self._eligible(job)
+        return self._first_eligible.get(job.id) or self._eligible(job, now)
 
-    def _eligible(self, job: QueuedJob) -> float:
-        due = 0 < job.eligible_at <= self.clock.now().wall
+    def _eligible(self, job: Job, now: Now) -> float:
+        due = 0 < job.eligible_at <= now.wall
         return job.eligible_at if due else job.submitted
 
-    def sentence(self, job: QueuedJob, wait: Wait) -> str:
-        return sentence(wait, self.since(job))
+    def sentence(self, job: Job, wait: Wait, now: Now) -> str:
+        return sentence(wait, self.since(job, now))
 
-    def remember(self, jobs: Sequence[QueuedJob]) -> None:
-        """These wait for us, and may be requeued before they start."""
+    def remember(self, jobs: Sequence[Job], now: Now) -> None:
+        """Notes since when these jobs wait, since they may be requeued before they start."""
         for job in jobs:
-            self._first_eligible.setdefault(job.id, self._eligible(job))
+            self._first_eligible.setdefault(job.id, self._eligible(job, now))
 
     def forget(self, but: set[int]) -> None:
         self._first_eligible = {k: v for k, v in self._first_eligible.items() if k in but}

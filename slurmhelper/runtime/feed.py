@@ -1,0 +1,142 @@
+"""The one reader of Slurm's queue, reservations and configuration for all features.
+
+slurmctld sends its whole queue to every squeue, so a deep queue is dear to read. Each feature
+declares what it needs, and the feed reads the union of those needs once for all of them. The
+interval between two readings is a multiple of the processor time that the last one took, which
+keeps their share of a core the same however deep the queue is.
+
+The feed never asks slurmdbd, so a slow one holds up only the feature that does.
+"""
+
+import asyncio
+import functools
+import math
+import operator
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from slurmhelper import program
+from slurmhelper.controller.state import ClusterState
+from slurmhelper.model.jobs import Job
+from slurmhelper.model.nodes import NodeFacts
+from slurmhelper.model.reading import Fields, Need, Reading
+from slurmhelper.model.slurm_config import SlurmConfig
+from slurmhelper.runtime.clock import monotonic
+from slurmhelper.runtime.protocols import Queue, Slurm
+
+# How many times the cost of a reading passes before the next.
+_REST, _REST_IF_URGENT = 100, 20
+_URGENT_INTERVAL = 1.0
+_SHARED_FOR = 1.0  # Slurm cannot compare and set, so an older reading is not acted on.
+_JOBS_PER_READING = 200  # A reading of one job costs about as much as these do in a whole one.
+
+
+@dataclass(frozen=True)
+class _Shared:
+    reading: Reading
+    scope: Need
+    ended: float
+
+
+class Feed:
+    def __init__(self, state: ClusterState, slurm: Slurm, queue: Queue) -> None:
+        self.listeners: list[Callable[[], None]] = []  # told of each shared reading
+        self._state = state
+        self._slurm = slurm
+        self._queue = queue
+        self._needs: dict[str, Need] = {}  # by feature
+        self._latest: _Shared | None = None
+        self._ended = -math.inf  # the last shared reading, even if it failed
+        self._cost = 0.0  # of that reading, in processor time
+        self._depth = 0  # of the queue
+        self._reading = asyncio.Lock()
+        self._configuration = SlurmConfig(), -math.inf  # with when it was asked for
+
+    def declare(self, feature: str, need: Need | None) -> None:
+        """Makes every shared reading meet this need, until the feature declares another."""
+        self._needs.pop(feature, None)
+        if need and not self._is_few(need):
+            self._needs[feature] = need
+
+    def time_until(self, need: Need, after: float) -> float:
+        """Returns how long a feature must wait for a reading, if its last turn ended at `after`."""
+        if self._usable(need, after):
+            return 0
+        least = self._state.settings.slurm.poll_interval
+        least = min(least, _URGENT_INTERVAL) if need.urgent else least
+        if self._is_few(need):
+            return after + least - monotonic()
+        rest = (_REST_IF_URGENT if need.urgent else _REST) * self._cost
+        return self._ended + max(least, min(rest, need.max_age)) - monotonic()
+
+    async def read(self, need: Need, after: float) -> Reading:
+        """Returns a reading that began later than `after`, and shares it with other features."""
+        if self._is_few(need):
+            return self._usable(need, after) or await self.read_alone(need)
+        async with self._reading:
+            if reading := self._usable(need, after):
+                return reading
+            scope = _union([need, *self._needs.values()])
+            with program.metered() as meter:
+                try:
+                    reading = await self.read_alone(scope)
+                finally:
+                    self._ended, self._cost = monotonic(), meter.seconds
+            self._latest, self._depth = _Shared(reading, scope, self._ended), len(reading.jobs)
+        for listener in self.listeners:
+            listener()
+        return reading
+
+    async def read_alone(self, need: Need, timeout: float | None = None) -> Reading:
+        """Reads at once, and only what is needed. The caller bears the cost and sets the pace."""
+        began, slurm = monotonic(), self._slurm
+        reservations = await slurm.reservations() if need.reservations else {}
+        samples = await self.samples() if need.samples else {}
+        if need.jobs is None:
+            jobs = await self._queue.jobs(need.fields, need.partitions, timeout)
+        else:
+            named = [await self.named([str(job)], need.fields) for job in sorted(need.jobs)]
+            jobs = list({job.id: job for some in named for job in some}.values())
+        return Reading(jobs, need.jobs is None, reservations, samples, began)
+
+    async def named(self, labels: Collection[str], fields: Fields = Fields.ALL) -> list[Job]:
+        """Reads these jobs now. For a single label, that is cheap however deep the queue is."""
+        return await self._queue.named(labels, fields)
+
+    async def with_licence(self, name: str) -> list[Job]:
+        """Reads the pending jobs that ask for this licence, in every partition."""
+        return await self._queue.with_licence(name)
+
+    async def samples(self) -> dict[str, NodeFacts]:
+        """Reads a node of each nodeset, with the partitions and features that Slurm gives it."""
+        nodesets = self._state.settings.nodesets.items()
+        first = {name: each.node_names(name)[0] for name, each in nodesets if each.size}
+        facts = await self._slurm.node_facts(list(first.values())) if first else {}
+        return {name: facts[node] for name, node in first.items() if node in facts}
+
+    async def configuration(self, max_age: float = 0) -> SlurmConfig:
+        """Returns the settings that slurmctld runs with, as read at most `max_age` seconds ago."""
+        if (began := monotonic()) >= self._configuration[1] + max_age:
+            self._configuration = SlurmConfig.parse(await self._slurm.configuration()), began
+        return self._configuration[0]
+
+    def _is_few(self, need: Need) -> bool:
+        """Whether its jobs are cheaper to read one by one than with the whole queue."""
+        return need.jobs is not None and len(need.jobs) <= 1 + self._depth / _JOBS_PER_READING
+
+    def _usable(self, need: Need, after: float) -> Reading | None:
+        latest = self._latest
+        if not latest or latest.reading.began <= after or monotonic() > latest.ended + _SHARED_FOR:
+            return None
+        return latest.reading if _union([latest.scope, need]) == latest.scope else None
+
+
+def _union(needs: Collection[Need]) -> Need:
+    union = Need(
+        functools.reduce(operator.or_, (each.fields for each in needs)),
+        reservations=any(each.reservations for each in needs),
+        samples=any(each.samples for each in needs),
+    )
+    if any(each.partitions is None for each in needs):
+        return union
+    return replace(union, partitions=frozenset(p for each in needs for p in each.partitions or ()))
