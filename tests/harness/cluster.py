@@ -137,6 +137,12 @@ class Cluster:
         said = self.run("sbatch", "--parsable", "--open-mode=append", *options, stdin=text)
         return Job(self, int(said.stdout), gate)
 
+    def scrontab(self, options, when):
+        """Makes this entry the user's only one, and returns its job."""
+        entry = f"#SCRON -J entry --open-mode=append {options}\n{when} echo started\n"
+        self.run("scrontab", "-", stdin=f"#SCRON -D {self.folder}\n{entry}")
+        return Job(self, int(self.run("squeue", "-h", "-n", "entry", "-o", "%A").stdout), None)
+
     def update(self, node, *keys):
         self.run("scontrol", "update", f"NodeName={node}", *keys)
 

@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import pytest
 
+from slurmhelper.lab.files import SiteFiles
 from tests.harness import npus
 from tests.harness.cluster import CPU, NPU, dynamic, static
 from tests.harness.npus import place, shown, submit
@@ -25,6 +27,7 @@ def of(topology):
 def test_what_cannot_be_steered_is_refused_with_a_message(lab, slurm):
     cluster = lab(
         daemon=False,
+        site=lambda _: SiteFiles("ScronParameters=enable"),
         cpu=dynamic(CPU),
         npu=dynamic(NPU, 2),
         box=dynamic(of("atlas-200t-a2-box16")),
@@ -65,6 +68,15 @@ def test_what_cannot_be_steered_is_refused_with_a_message(lab, slurm):
     for plain in (cluster.sbatch("--hold"), cluster.sbatch("--hold", "--gres=npu:0")):
         assert plain.field("%P") == "cpu"
         assert "npugate" not in shown(plain, "Licenses")
+
+    if not shutil.which("scrontab"):  # Debian 12 leaves it out.
+        return
+    # Nobody could let a job from scrontab through the gate.
+    entry = cluster.scrontab("-p npu --gres=npu:2", "@yearly")
+    assert "hccs" in shown(entry, "tres-per-node")
+    assert "npugate" not in shown(entry, "Licenses")
+    said = cluster.run("scrontab", "-", stdin="#SCRON --gres=npu:9\n@yearly true\n", check=False)
+    assert (said.returncode, "Invalid generic resource" in said.stdout + said.stderr) == (1, True)
 
 
 def test_the_sites_filter_task_prolog_and_admin_comment_are_kept(lab, folder):

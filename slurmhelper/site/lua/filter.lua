@@ -7,13 +7,15 @@ local loaded = site_file and assert(loadfile(site_file:sub(2)))("slurmhelper")
 local site_submit, site_modify = rawget(_G, "slurm_job_submit"), rawget(_G, "slurm_job_modify")
 local rules = cluster.npu and { npu, tpu, budget } or { tpu, budget }
 
+local INVALID_GRES = 2072 -- Slurm's own code, for which it gives Lua no name
+
 -- A rule gives a sentence, or one of Slurm's error codes.
-local function refuse(reason)
+local function refuse(reason, code)
   if type(reason) == "number" then
     return reason
   end
   slurm.log_user("slurmhelper: %s", reason)
-  return slurm.ERROR
+  return code or slurm.ERROR
 end
 
 function slurm_job_submit(job, part_list, uid)
@@ -24,7 +26,8 @@ function slurm_job_submit(job, part_list, uid)
   for _, rule in ipairs(rules) do
     local reason = rule.submit(job, part_list, uid)
     if reason then
-      return refuse(reason)
+      -- Newer releases of scrontab show only the code of a refusal.
+      return refuse(reason, job.cron_job and rule == npu and INVALID_GRES)
     end
   end
   return slurm.SUCCESS

@@ -129,7 +129,7 @@ local function per_task_as_per_node(job, size)
 end
 
 local function cannot_be_gated(job)
-  if request.number(job.het_job_offset) then
+  if request.number(job.het_job_offset) and not job.cron_job then -- scrontab leaves it at 0.
     return "a heterogeneous job cannot have NPUs: submit its parts as separate jobs"
   elseif (request.number(job.immediate) or 0) ~= 0 then
     return "an NPU job takes a moment to place: allow for it, as in --immediate=10"
@@ -214,9 +214,12 @@ function npu.submit(job, part_list, uid)
   for key, value in pairs(changes) do
     job[key] = value
   end
-  job.admin_comment = appended(job.admin_comment, " ", string.format(
-    "slurmhelper(gres=%s;prefer=%s)", escaped(table.concat(all, ",")), escaped(job.prefer or "")))
-  local takes, bypass = nodesets[1].takes[count], unsteered()
+  -- Nobody can update a job from scrontab, so it gets its rings here and is never steered.
+  if not job.cron_job then
+    job.admin_comment = appended(job.admin_comment, " ", string.format(
+      "slurmhelper(gres=%s;prefer=%s)", escaped(table.concat(all, ",")), escaped(job.prefer or "")))
+  end
+  local takes, bypass = nodesets[1].takes[count], job.cron_job or unsteered()
   local fixed = true
   for _, nodeset in ipairs(nodesets) do
     fixed = fixed and nodeset.takes[count].fixed
