@@ -9,7 +9,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,13 @@ from slurmhelper.api import privacy
 from slurmhelper.api.caller import CALLER, Caller
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 
 _LASTS = 1.0
 _PATIENCE = 2.0  # `status` must answer also while slurmctld does not.
-_UNTIL_SLURM_ANSWERS = ",".join(privacy.KINDS)
+_UNTIL_SLURM_ANSWERS = SlurmConfig(private_data=frozenset(privacy.KINDS))
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Access:
     def __init__(self, settings: Callable[[], Settings], slurm: Commands) -> None:
         self._settings = settings
         self._slurm = slurm
-        self._configuration: Mapping[str, str] = {}  # Slurm's, as it was last read
+        self._configuration = _UNTIL_SLURM_ANSWERS
         # At once, so that a user can have the status when slurmctld has gone away.
         self._reading: asyncio.Task[None] | None = asyncio.create_task(self._read())
         self._read_at = -math.inf
@@ -59,7 +60,7 @@ class Access:
         if await self.allows(peer):
             CALLER.set(Caller(peer.uid, admin=True))
             return await handler(query)
-        CALLER.set(caller := Caller(peer.uid, False, self._private()))
+        CALLER.set(caller := Caller(peer.uid, False, self._configuration.private_data))
         view = await handler(query)
         needed = "jobs" in caller.private and privacy.names_jobs(view)
         own_jobs = await self._jobs_of(peer.uid) if needed else set()
@@ -81,36 +82,28 @@ class Access:
 
     async def allows(self, peer: Peer) -> bool:
         # The daemon's own user can only be root or SlurmUser, or Slurm would not obey it.
-        if peer.uid in (0, os.getuid(), self._slurm_user()):
+        if peer.uid in (0, os.getuid(), self._configuration.slurm_user):
             return True
         if group := self._settings().admin_group:
             member = await asyncio.to_thread(_is_member, peer, group)
             if member:
                 return True
         await self._refresh()
-        return peer.uid == self._slurm_user()
+        return peer.uid == self._configuration.slurm_user
 
     async def private_data(self) -> frozenset[str]:
         await self._refresh()
-        return self._private()
-
-    def _private(self) -> frozenset[str]:
-        shown = self._configuration.get("PrivateData", _UNTIL_SLURM_ANSWERS)
-        return frozenset(shown.lower().split(","))
+        return self._configuration.private_data
 
     async def _refresh(self) -> None:
         if time.monotonic() > self._read_at + _LASTS:
             self._reading = self._reading or asyncio.create_task(self._read())
             await asyncio.wait([self._reading], timeout=_PATIENCE)
 
-    def _slurm_user(self) -> int | None:
-        uid = re.search(r"\(([0-9]+)\)", self._configuration.get("SlurmUser", ""))
-        return int(uid[1]) if uid else None
-
     async def _read(self) -> None:
         try:
             with contextlib.suppress(SlurmError):
-                self._configuration = await self._slurm.configuration()
+                self._configuration = SlurmConfig.parse(await self._slurm.configuration())
         finally:
             self._reading, self._read_at = None, time.monotonic()
 

@@ -7,37 +7,40 @@ from collections.abc import Callable
 import structlog
 
 from slurmhelper.config.settings import Settings
+from slurmhelper.runtime.runner import Next
 from slurmhelper.store import backup
-from slurmhelper.store.files import StoreError
 from slurmhelper.store.threaded import ThreadedStore
 
 log = structlog.get_logger()
 
 _CHECK_EVERY = 60.0
+_PATIENCE = 5.0
 
 
 class Backups:
     def __init__(self, settings: Callable[[], Settings], store: ThreadedStore) -> None:
-        self.problem: str | None = None
         self._settings = settings
         self._store = store
+        self._first = True
+        self._under_way: asyncio.Task[None] | None = None
 
-    async def run(self) -> None:
+    async def turn(self) -> Next:
+        """Never waits long. A restart by the watchdog would not cure a folder that hangs."""
+        work = self._under_way = self._under_way or asyncio.create_task(self._back_up_if_due())
+        await asyncio.wait([work], timeout=_PATIENCE)
+        if not work.done():
+            return Next(_PATIENCE, worked=False)
+        self._under_way = None
+        work.result()
+        return Next(_CHECK_EVERY)
+
+    async def _warn_if_new(self) -> None:
         if self._store.is_new and (newest := await asyncio.to_thread(self._daily().newest)):
             log.warning(
                 "the store is new, so budgets, a pause and faulty NPUs are forgotten: "
                 "`slurmhelper restore` brings them back",
                 backup=str(newest),
             )
-        while True:
-            try:
-                await self._back_up_if_due()
-                self.problem = None
-            except StoreError as error:
-                if not self.problem:
-                    log.error("cannot back the store up", error=str(error))
-                self.problem = str(error)
-            await asyncio.sleep(_CHECK_EVERY)
 
     def _daily(self) -> backup.Daily:
         settings = self._settings()
@@ -45,6 +48,9 @@ class Backups:
         return backup.Daily(folder, settings.cluster, settings.backups.keep)
 
     async def _back_up_if_due(self) -> None:
+        if self._first:
+            self._first = False
+            await self._warn_if_new()
         daily, state_dir = self._daily(), self._settings().state_dir
         if daily.keep and (
             made := await asyncio.to_thread(

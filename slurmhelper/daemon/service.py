@@ -62,6 +62,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _FAREWELL = 5.0
+_DEPENDS_ON = {"backups": "store"}  # The other tasks of the runner depend on Slurm.
 _WITHOUT_STORE = (GetHealth, GetStatus, Hook)
 
 
@@ -83,9 +84,10 @@ class Service:
         self._accounting = Accounting(runtime, slurm)
         self._account_stops = AccountStops(runtime.writer, slurm)
         self._warm = WarmNodes(state)
-        self._backups = Backups(lambda: state.settings, store)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
         self._site = SiteWatch(lambda: state.settings, slurm.capabilities)
+        runtime.runner.add("slurm.conf", self._site.turn)
+        runtime.runner.add("backups", Backups(lambda: state.settings, store).turn)
         self._publisher: Publisher | None = None
         self._metrics = metrics
         self._pair = pair
@@ -146,8 +148,6 @@ class Service:
                     self._steering.run(),
                     self._accounting.run(),
                     self._account_stops.run(),
-                    self._site.run(),
-                    self._backups.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
                 )
@@ -228,9 +228,10 @@ class Service:
         found["faulty NPUs"] = None if found["slurm"] else self._steering.placeholders.problem
         found["chargeback"] = None if found["slurm"] else self._accounting.problem
         found["budgets"] = None if found["slurm"] else self._account_stops.problem
-        found |= {} if found["slurm"] else self._runtime.runner.problems
-        found["backups"] = None if found["store"] else self._backups.problem
-        found["slurm.conf"] = self._site.problem
+        for task, problem in self._runtime.runner.problems.items():
+            cause = found[_DEPENDS_ON.get(task, "slurm")]  # One fault gets one line.
+            found[task] = None if cause else problem
+        found["slurm.conf"] = found.get("slurm.conf") or self._site.problem
         found["metrics"] = self._metrics.problem if self._metrics else None
         return {part: problem for part, problem in found.items() if problem}
 

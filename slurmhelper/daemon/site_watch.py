@@ -8,6 +8,7 @@ from pathlib import Path
 from slurmhelper.config.settings import Settings, find_slurm_conf
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
+from slurmhelper.runtime.runner import Next
 from slurmhelper.site.reading.site import read_site
 from slurmhelper.site.render.places import installed_places
 from slurmhelper.site.render.staleness import since_last_rendering
@@ -21,10 +22,9 @@ class SiteWatch:
         self._paths: list[Path] = []
         self._judged: object = None
 
-    async def run(self) -> None:
-        while True:
-            await self.look()
-            await asyncio.sleep(self._settings().slurm.poll_interval)
+    async def turn(self) -> Next:
+        await self.look()
+        return Next(self._settings().slurm.poll_interval)
 
     async def look(self) -> None:
         await asyncio.to_thread(self._look, self._settings())

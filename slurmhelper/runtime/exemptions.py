@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.nodes import NodeView, Power
 from slurmhelper.runtime.clock import monotonic
-from slurmhelper.runtime.protocols import Slurm
+from slurmhelper.runtime.feed import Feed
 from slurmhelper.site.reading import exemptions
 
 _LASTS = 10.0
@@ -14,8 +15,9 @@ _LASTS_FOR_A_DELETION = 1.0
 
 
 class ExemptionReader:
-    def __init__(self, state: ClusterState, slurm: Slurm) -> None:
+    def __init__(self, state: ClusterState, feed: Feed, slurm: Capabilities) -> None:
         self._state = state
+        self._feed = feed
         self._slurm = slurm
         self._known = exemptions.Exemptions()
         self._source: object = None  # what that was made from
@@ -26,10 +28,10 @@ class ExemptionReader:
         state = self._state
         lasts = _LASTS_FOR_A_DELETION if due and state.pools else _LASTS
         if monotonic() > self._read_at + lasts and self._any_is_idle(nodes):
-            shown, settings = await self._slurm.configuration(), state.settings
-            source = shown.get("SuspendExcNodes"), shown.get("BOOT_TIME"), settings.digest
+            shown, settings = await self._feed.configuration(), state.settings
+            source = shown.suspend_exc_nodes, shown.started, settings.digest
             if source != self._source:
-                self._known = exemptions.read(shown, settings, self._slurm.capabilities)
+                self._known = exemptions.read(shown, settings, self._slurm)
             self._source, self._read_at = source, monotonic()
         return self._known.among(nodes)
 

@@ -17,6 +17,8 @@ from slurmhelper.disruption.warning import Plan, plan_warning, read_script
 from slurmhelper.lifecycle.job_effects import REQUEUE_DELAY, JobCommand, next_command
 from slurmhelper.model.effects import AFTER_A_WARNING, JobAction, JobEffect, Recipient
 from slurmhelper.model.jobs import JobState
+from slurmhelper.runtime.feed import Feed
+from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.runtime.writer import Writer
 from slurmhelper.slurm.errors import SlurmError
@@ -30,9 +32,11 @@ _JOBS_AT_ONCE = 8
 
 
 class JobEffects:
-    def __init__(self, writer: Writer, slurm: Slurm) -> None:
+    def __init__(self, writer: Writer, slurm: Slurm, feed: Feed, patcher: JobPatcher) -> None:
         self._writer = writer
         self._slurm = slurm
+        self._feed = feed
+        self._patcher = patcher
         self._stored = dict(writer.state.job_effects)
         self._due: dict[str, JobEffect] = {}
         self._failures: Counter[str] = Counter()
@@ -73,8 +77,7 @@ class JobEffects:
             return
         actions = {each.action for each in effects}
         if JobAction.SIGNAL in actions:
-            tracker = (await self._slurm.configuration()).get("ProctrackType")
-            self._reaches_children = tracker != "proctrack/cgroup"
+            self._reaches_children = not (await self._feed.configuration()).tracks_by_cgroup
         jobs = await self._slurm.job_states()
         # Read second, so that a script that is shown stopped has started no step since.
         steps = (
@@ -141,13 +144,13 @@ class JobEffects:
         if command is JobCommand.WARN:
             return await self._warn(effect, job, bool(steps))
         if command is JobCommand.KILL_STEPS:
-            await self._slurm.kill_steps(steps)
+            await self._patcher.kill_steps(steps)
         elif command is JobCommand.REQUEUE:
-            await self._slurm.requeue(job.label)
+            await self._patcher.requeue(job.label)
         elif command is JobCommand.CANCEL:
-            await self._slurm.cancel(job.label)
+            await self._patcher.cancel(job.label)
         elif command is JobCommand.START_NOW:
-            await self._slurm.start_now(job.label)
+            await self._patcher.start_now(job.label)
         if command in (JobCommand.REQUEUE, JobCommand.SKIP_DELAY):
             until = max(effect.until, self._writer.clock.now().steady) + REQUEUE_DELAY
             return JobEffect(JobAction.SKIP_DELAY, effect.run, until)
@@ -164,11 +167,11 @@ class JobEffects:
         stopped = job.state == "STOPPED"
         if plan.stops_script and not stopped:
             # Slurm shows the job as STOPPED once the node has done it.
-            await self._slurm.signal(job.label, "STOP", Recipient.SCRIPT)
+            await self._patcher.signal(job.label, "STOP", Recipient.SCRIPT)
             return effect
         if stopped and plan.then is JobAction.REQUEUE_FINISHED:
-            await self._slurm.signal(job.label, "CONT", Recipient.SCRIPT)
+            await self._patcher.signal(job.label, "CONT", Recipient.SCRIPT)
         for recipient, name in plan.signals:
             self._doubtful.add(effect)
-            await self._slurm.signal(job.label, name, recipient)
+            await self._patcher.signal(job.label, name, recipient)
         return replace(effect, action=plan.then)

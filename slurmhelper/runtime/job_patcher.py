@@ -3,6 +3,9 @@
 Jobs that get the same patch share one command. If Slurm refuses such a command, it does not say
 for which job, so each of them gets a command of its own the next time. A patch is never queued:
 its feature decides again from a fresh reading, and the patcher spaces out the repeats.
+
+Signals and requeues are no patches. Their intent is in the store already, so they are sent at once
+and one by one, and raise SlurmError for their caller to try again.
 """
 
 import asyncio
@@ -12,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import structlog
 
+from slurmhelper.model.effects import Recipient
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.patches import OWNED_FIELDS, JobPatch, Keys, Owner, Patched
 from slurmhelper.runtime.clock import monotonic
@@ -69,6 +73,25 @@ class JobPatcher:
                 for own, alike in merged.items():
                     await self._send(owner, own, alike, result)
         return result
+
+    async def signal(self, label: str, name: str, recipient: Recipient) -> None:
+        await self._slurm.signal(label, name, recipient)
+
+    async def kill_steps(self, steps: Sequence[str]) -> None:
+        await self._slurm.kill_steps(steps)
+
+    async def cancel(self, label: str) -> None:
+        await self._slurm.cancel(label)
+
+    async def requeue(self, label: str) -> None:
+        await self._slurm.requeue(label)
+
+    async def start_now(self, label: str) -> None:
+        """Skips the delay that Slurm puts on a requeued job."""
+        await self._slurm.start_now(label)
+
+    async def allow_requeue(self, label: str, allowed: bool) -> None:
+        await self._slurm.allow_requeue(label, allowed)
 
     def _batches(
         self, owner: Owner, patches: Iterable[JobPatch]

@@ -11,6 +11,7 @@ from slurmhelper.runtime.calls import ProviderCalls
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.job_effects import JobEffects
+from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.node_updates import send_updates
 from slurmhelper.runtime.prologs import Prologs
 from slurmhelper.runtime.protocols import Slurm
@@ -24,16 +25,17 @@ _LEEWAY = 0.001  # so that a timer that fires a hair early does not cost a secon
 
 
 class Loop:
-    def __init__(self, writer: Writer, slurm: Slurm, feed: Feed) -> None:
+    def __init__(self, writer: Writer, slurm: Slurm, feed: Feed, patcher: JobPatcher) -> None:
         self.reader = SlurmReader(writer.state, slurm, feed)
         self.calls = ProviderCalls(writer, self.wake)
         self.prologs = Prologs(writer.state)
-        self.job_effects = JobEffects(writer, slurm)
+        self.job_effects = JobEffects(writer, slurm, feed, patcher)
         self.turns = 0  # that have read Slurm and acted
         self.beats = 0  # rises while the loop lives, whatever is wrong around it
         self._writer = writer
         self._state = writer.state
         self._slurm = slurm
+        self._patcher = patcher
         self._annotations = Annotations(writer.state, slurm)
         self._weights = Weights(writer.state, slurm)
         self._woken = asyncio.Event()
@@ -79,7 +81,7 @@ class Loop:
             self.calls.start(batch)
             await asyncio.sleep(0)
         now, seen = self._writer.clock.now().wall, self._state.observed.nodes
-        await send_updates(self._slurm, effects, seen, now)
+        await send_updates(self._slurm, self._patcher, effects, seen, now)
         self.job_effects.begin()
         if not self._state.facts.paused:
             await self._weights.sync()

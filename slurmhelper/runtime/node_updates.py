@@ -10,7 +10,9 @@ from slurmhelper.controller.effects import Effects
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
 from slurmhelper.model.nodes import NodeView
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.runtime.annotations import PREFIX
+from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.slurm.errors import SlurmError
 
@@ -20,14 +22,14 @@ _LONGEST_COVER = 60.0  # Slurm ends it then, if we cannot.
 
 
 async def send_updates(
-    slurm: Slurm, effects: Effects, seen: Mapping[str, NodeView], now: float
+    slurm: Slurm, patcher: JobPatcher, effects: Effects, seen: Mapping[str, NodeView], now: float
 ) -> None:
     """`seen` is the reading from which the updates were decided."""
     exposed = effects.briefly_open()
     cover = await _cover(slurm, exposed, now) if exposed else None
     # Under JobRequeue=0, Slurm would fail these jobs, although they have not begun.
     unstarted = (
-        await _allow_requeue(slurm, effects.requeued)
+        await _allow_requeue(slurm, patcher, effects.requeued)
         if effects.requeued and effects.updates
         else []
     )
@@ -48,7 +50,7 @@ async def send_updates(
             log.warning("cannot clear the comments of nodes", error=str(error))
     for label in unstarted:
         try:
-            await slurm.allow_requeue(label, False)
+            await patcher.allow_requeue(label, False)
         except SlurmError as error:
             log.warning("cannot set a job back to Requeue=0", job=label, error=str(error))
     if cover:
@@ -78,7 +80,7 @@ def _hold(node: NodeView) -> tuple[bool, bool, str]:
     return node.drained, node.down, node.reason
 
 
-async def _allow_requeue(slurm: Slurm, jobs: Collection[int]) -> list[str]:
+async def _allow_requeue(slurm: Slurm, patcher: JobPatcher, jobs: Collection[int]) -> list[str]:
     """Returns the labels of the jobs that were changed."""
     changed = []
     try:
@@ -88,9 +90,9 @@ async def _allow_requeue(slurm: Slurm, jobs: Collection[int]) -> list[str]:
             if job in jobs and each.state == "CONFIGURING" and each.batch and not each.may_requeue
         ]
         # Otherwise it was the user who asked for --no-requeue.
-        if labels and (await slurm.configuration()).get("JobRequeue") in ("0", "no"):
+        if labels and not SlurmConfig.parse(await slurm.configuration()).requeues_jobs:
             for label in labels:
-                await slurm.allow_requeue(label, True)
+                await patcher.allow_requeue(label, True)
                 changed.append(label)
     except SlurmError as error:
         log.warning("cannot let a job be requeued", error=str(error))

@@ -63,6 +63,7 @@ class NpuReader:
             if time.monotonic() > self._preemption_read + (_RULES_LAST if soon else _SELDOM):
                 self._preemption_read = time.monotonic() + _SELDOM  # in case it fails
                 with contextlib.suppress(SlurmError):
-                    self._preemption = await read_preemption(self._slurm)
+                    live = await self._feed.configuration()
+                    self._preemption = await read_preemption(self._slurm, live)
                     self._preemption_read = time.monotonic()
         return self._preemption

@@ -36,7 +36,7 @@ class SlurmReader:
         self._state = state
         self._slurm = slurm
         self._feed = feed
-        self._exemptions = ExemptionReader(state, slurm)
+        self._exemptions = ExemptionReader(state, feed, slurm.capabilities)
         self._jobs_due = self._inspection_due = self._timers_due = 0.0
         self._timers_for: object = None  # the settings, when Slurm's timers were last read
         self._inspecting: asyncio.Task[Mapping[str, Inspection]] | None = None
@@ -77,7 +77,7 @@ class SlurmReader:
                 idle = nodes_to_time(state, nodes)
                 reading = replace(reading, last_busy=await slurm.last_busy(idle) if idle else {})
             if state.groups.not_yet_static:
-                kept_up = never_suspended(await slurm.configuration())
+                kept_up = never_suspended((await self._feed.configuration()).suspend_exc_nodes)
                 reading = replace(reading, never_suspended=kept_up)
         if checked := nodes_with_checks(state, nodes):
             reading = replace(reading, check_reports=await slurm.check_reports(set(checked)))

@@ -62,7 +62,7 @@ class Task:
             self._woken.clear()
             with program.metered() as meter:
                 self._meter = meter
-                pause = await self._try_turn()
+                pause = await self.attempt(self._turn)
             self._meter, self._beats = None, self._beats + meter.steps + 1
             due = monotonic() + (retry_interval() if pause is None else pause)
             await asyncio.sleep(min(self._rest * meter.seconds, _LONGEST_REST))
@@ -70,9 +70,10 @@ class Task:
                 async with asyncio.timeout_at(due):
                     await self._woken.wait()
 
-    async def _try_turn(self) -> float | None:
+    async def attempt(self, turn: Callable[[], Awaitable[Next]]) -> float | None:
+        """Takes a turn now. Returns the pause that it asks for, or None if it has failed."""
         try:
-            after, worked = await self._turn()
+            after, worked = await turn()
         except Exception as error:
             if not self.problem:
                 bug = None if isinstance(error, Failure) else error

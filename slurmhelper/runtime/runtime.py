@@ -45,7 +45,7 @@ class Runtime:
         self.state = self.writer.state
         self.feed = Feed(self.state, slurm, queue)
         self.patcher = JobPatcher(self.writer, job_changes)
-        self.loop = Loop(self.writer, slurm, self.feed)
+        self.loop = Loop(self.writer, slurm, self.feed, self.patcher)
         self.runner = Runner(self.writer, self.feed, self.patcher, clock, self.loop.wake)
         self.waits = Waits(self.state)
         self.writer.listeners.append(self.waits.note_commit)

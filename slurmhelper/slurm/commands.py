@@ -14,7 +14,7 @@ from pathlib import Path
 from slurmhelper import hostlist, program
 from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.model.effects import NodeState, Recipient
+from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
 from slurmhelper.model.jobs import WITH_NODES, Allocation, JobState
 from slurmhelper.model.nodes import (
@@ -40,11 +40,6 @@ _THIS_CLUSTER = {f"{command}_LOCAL": "1" for command in ("SINFO", "SQUEUE", "SCO
 _LONGEST_REPORT = 600
 _IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}
 _NAMES_PER_UPDATE = 2000  # One argument may be 128 KiB long.
-_RECIPIENTS = {
-    Recipient.STEPS: [],
-    Recipient.SCRIPT: ["--batch"],
-    Recipient.SCRIPT_AND_CHILDREN: ["--full"],
-}
 
 
 async def _always() -> None:
@@ -223,25 +218,6 @@ class Commands:
             some = hostlist.fold(nodes[first : first + _NAMES_PER_UPDATE])
             await self.run("scontrol", "update", f"NodeName={some}", f"Weight={weight}")
 
-    async def start_now(self, label: str) -> None:
-        """Skip the delay that Slurm puts on a requeued job."""
-        await self.run("scontrol", "update", f"JobId={label}", "StartTime=now")
-
-    async def requeue(self, label: str) -> None:
-        await self.run("scontrol", "requeue", label)
-
-    async def allow_requeue(self, label: str, allowed: bool) -> None:
-        await self.run("scontrol", "update", f"JobId={label}", f"Requeue={int(allowed)}")
-
-    async def signal(self, label: str, name: str, recipient: Recipient) -> None:
-        await self.run("scancel", f"--signal={name}", *_RECIPIENTS[recipient], label)
-
-    async def kill_steps(self, steps: Sequence[str]) -> None:
-        await self.run("scancel", "--signal=KILL", *steps)
-
-    async def cancel(self, label: str) -> None:
-        await self.run("scancel", label)
-
     async def reservations(self) -> dict[str, Reservation]:
         show = ("scontrol", "--oneliner", "show", "reservation")
         return parse_reservations(await self.run(*show, settings=_IN_SECONDS))
@@ -260,10 +236,10 @@ class Commands:
         await self.run("scontrol", "delete", f"ReservationName={name}")
 
 
-def never_suspended(configuration: Mapping[str, str]) -> set[str]:
+def never_suspended(suspend_exc_nodes: str) -> set[str]:
     """The nodes that Slurm does not power down for being idle."""
     # Nodes before a `:count` are a pool, of which only some are kept up.
-    listed = re.split(r":[0-9]+", configuration.get("SuspendExcNodes", ""))[-1]
+    listed = re.split(r":[0-9]+", suspend_exc_nodes)[-1]
     try:
         return set(hostlist.expand(listed))
     except hostlist.HostlistError:

@@ -1,14 +1,14 @@
 """Reading the site's rules of preemption."""
 
 from slurmhelper.model.preemption import Preemption
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.slurm.commands import Commands
 
 _PATIENCE = 5.0  # for slurmdbd, which jobs must not wait for
 
 
-async def read_preemption(slurm: Commands) -> Preemption:
-    live = await slurm.configuration()
-    kind, usual = live.get("PreemptType", ""), live.get("PreemptMode", "")
+async def read_preemption(slurm: Commands, live: SlurmConfig) -> Preemption:
+    kind, usual = live.preempt_type, live.preempt_mode
     if kind == "preempt/qos":
         argv = ("sacctmgr", "--noheader", "--parsable2", "show", "qos")
         text = await slurm.run(*argv, "format=name,preempt,preemptmode", timeout=_PATIENCE)

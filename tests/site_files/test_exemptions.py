@@ -4,6 +4,7 @@ import pytest
 
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.nodes import node_view
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.site.reading import exemptions
 from tests.harness.driver import settings
 
@@ -31,5 +32,7 @@ def test_the_nodes_that_stay_up(tmp_path, release, text, kept):
         "NodeSet=pair Nodes=n-[4-5]\nNodeSet=quick Feature=fast\n"
     )
     shown = {"SuspendExcNodes": text, "SLURM_CONF": str(conf)}
-    found = exemptions.read(shown, settings(6, features=["fast"]), Capabilities(release))
+    found = exemptions.read(
+        SlurmConfig.parse(shown), settings(6, features=["fast"]), Capabilities(release)
+    )
     assert found.among(NODES) == {f"n-{index}" for index in kept}

@@ -20,6 +20,7 @@ from slurmhelper.slurm.allocation import read_shares
 from slurmhelper.slurm.capabilities import for_version
 from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.errors import NoController, SlurmError
+from slurmhelper.slurm.job_changes import JobCommands
 from slurmhelper.slurm.jobs import QueueReader
 from tests.harness.cluster import CPU, NPU, dynamic, static
 from tests.harness.waiting import PATIENCE
@@ -126,7 +127,7 @@ async def test_allocations_hold_only_real_jobs_whatever_users_write(lab, client_
     assert (seen["cpu-0"].answers, seen["cpu-0"].view.busy) == (True, True)
     assert seen["no-such-node"] == Inspection(answers=False)
     running.finish()
-    await client.requeue(str(running.id))
+    await JobCommands(client).requeue(str(running.id))
     assert (await client.job_states())[running.id] == JobState(str(running.id), "PENDING", 1)
 
 

@@ -52,7 +52,7 @@ def conflicting(
     if exempt := [n for n in settings.nodesets if n.lower() in live.items("SuspendExcParts")]:
         message = f"SuspendExcParts keeps idle nodes of {', '.join(exempt)} from being deleted"
         yield Finding("error", _CHECK, message, "remove our partitions from it")
-    exempt_nodes = never_suspended(live.settings)
+    exempt_nodes = never_suspended(live.settings.get("SuspendExcNodes", ""))
     wrong: dict[bool, list[str]] = {True: [], False: []}
     for group in settings.groups:
         wrong[group.static] += [n for n in group.nodes if (n in exempt_nodes) != group.static]

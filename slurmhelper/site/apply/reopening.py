@@ -64,9 +64,9 @@ def _partitions(site: Site, ours: str) -> dict[str, Mapping[str, str]]:
 
 
 def _kept_up_by_hand(settings: Settings, site: Site, live: Live) -> str:
-    nodes = never_suspended(live.settings)
+    nodes = never_suspended(live.settings.get("SuspendExcNodes", ""))
     for path, text in site.texts.items() if nodes else ():
         for line in split_lines(path, text) if "suspendexcnodes" in text.lower() else ():
-            nodes -= never_suspended({"SuspendExcNodes": line.pairs.get("suspendexcnodes", "")})
+            nodes -= never_suspended(line.pairs.get("suspendexcnodes", ""))
     dynamic = (node for group in settings.groups if not group.static for node in group.nodes)
     return hostlist.fold(node for node in dynamic if node in nodes)

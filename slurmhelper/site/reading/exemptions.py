@@ -11,6 +11,7 @@ from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.nodes import NodeView, Power
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.site.reading.site import read_site
 
 _ITEM = re.compile(r"(?:\[[^\]]*\]|[^,])+")  # A comma between brackets separates nothing.
@@ -61,14 +62,14 @@ def _parts(text: str, slurm: Capabilities) -> Iterator[tuple[str, int]]:
             yield listed, int(count or 0)
 
 
-def read(configuration: Mapping[str, str], settings: Settings, slurm: Capabilities) -> Exemptions:
+def read(configuration: SlurmConfig, settings: Settings, slurm: Capabilities) -> Exemptions:
     """From what slurmctld runs with. It may read slurm.conf, since no command shows NodeSets."""
     ours = set(settings.node_names)
 
     def members(name: str) -> list[str] | None:
         if name.upper() == "ALL":
             return settings.node_names
-        if "[" in name or name in ours or not (path := configuration.get("SLURM_CONF")):
+        if "[" in name or name in ours or not (path := configuration.path):
             return None
         with contextlib.suppress(Failure):
             for line in read_site(Path(path), slurm).named("NodeSet"):
@@ -76,7 +77,7 @@ def read(configuration: Mapping[str, str], settings: Settings, slurm: Capabiliti
                     return _of_nodeset(line.pairs, settings)
         return None
 
-    return parse(configuration.get("SuspendExcNodes", ""), slurm, members)
+    return parse(configuration.suspend_exc_nodes, slurm, members)
 
 
 def _of_nodeset(keys: Mapping[str, str], settings: Settings) -> list[str]:

@@ -10,6 +10,7 @@ from slurmhelper.config.ending import DEFAULT_WAIT, ending_nodes
 from slurmhelper.config.settings import Settings
 from slurmhelper.config.slurm_options import slurm_number
 from slurmhelper.model.capabilities import NEWEST, Capabilities
+from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.site.reading import exemptions
 from slurmhelper.site.reading.finding import Finding, note, refusal
 from slurmhelper.site.reading.site import Site
@@ -44,7 +45,7 @@ def _kept_up(settings: Settings, site: Site) -> set[str]:
         "SuspendExcNodes": site.get("SuspendExcNodes") or "",
         "SLURM_CONF": str(site.path or ""),
     }
-    found = exemptions.read(keys, settings, Capabilities(NEWEST))
+    found = exemptions.read(SlurmConfig.parse(keys), settings, Capabilities(NEWEST))
     return {*found.always, *(node for nodes, _ in found.some for node in nodes)}
 
 
