@@ -5,7 +5,6 @@ shows in `status` until a later one succeeds. A turn that hangs shows to the wat
 """
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -65,10 +64,11 @@ class Task:
                 pause = await self.attempt(self._turn)
             self._meter, self._beats = None, self._beats + meter.steps + 1
             due = monotonic() + (retry_interval() if pause is None else pause)
-            await asyncio.sleep(min(self._rest * meter.seconds, _LONGEST_REST))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(due):
-                    await self._woken.wait()
+            if rest := min(self._rest * meter.seconds, _LONGEST_REST):
+                await asyncio.sleep(rest)
+            timer = asyncio.get_running_loop().call_at(due, self.wake)
+            await self._woken.wait()
+            timer.cancel()
 
     async def attempt(self, turn: Callable[[], Awaitable[Next]]) -> float | None:
         """Takes a turn now. Returns the pause that it asks for, or None if it has failed."""
