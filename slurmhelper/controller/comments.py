@@ -7,7 +7,8 @@ from slurmhelper.controller.obstacles import for_allocation
 from slurmhelper.controller.reconciler import Outcome, Reconciler
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.controller.waits import FIELDS, Waits
-from slurmhelper.model.jobs import HOLDING_NODES, Job
+from slurmhelper.model.job_states import HOLDING_NODES
+from slurmhelper.model.jobs import Job
 from slurmhelper.model.patches import JobPatch, Owner, Patched
 from slurmhelper.model.reading import Need, Reading
 from slurmhelper.model.timestamps import Now

@@ -68,7 +68,7 @@ class Waits:
             return bool(usable), obstacle(request, usable)
 
         found = {}
-        for job in (each for each in jobs if each.state == "PENDING"):
+        for job in (each for each in jobs if each.queued):
             stop = stops.get(job.account.lower())
             for_nodes = waits_for_nodes(job) or (
                 may_guess(job) and may_wait_for_nodes(job, now.wall)

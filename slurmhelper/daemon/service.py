@@ -232,6 +232,7 @@ class Service:
             cause = found[_DEPENDS_ON.get(task, "slurm")]  # One fault gets one line.
             found[task] = None if cause else problem
         found["slurm.conf"] = found.get("slurm.conf") or self._site.problem
+        found["job states"] = self._slurm.job_states_problem
         found["metrics"] = self._metrics.problem if self._metrics else None
         return {part: problem for part, problem in found.items() if problem}
 

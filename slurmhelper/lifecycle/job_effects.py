@@ -3,12 +3,12 @@
 from enum import StrEnum, auto
 
 from slurmhelper.model.effects import JobAction, JobEffect
-from slurmhelper.model.jobs import WITH_NODES, JobState
+from slurmhelper.model.job_states import ENDED, ENDING, KNOWN, QUEUED, WITH_NODES
+from slurmhelper.model.jobs import JobState
 
 REQUEUE_DELAY = 120.0  # Slurm's own
 # A job that is only waiting for its node to be set DOWN must not stay stopped if that never comes.
 _DOWN_COMES_WITHIN = 30.0
-_ENDING = ("COMPLETING", "STAGE_OUT")  # An epilog or a burst buffer can take any time.
 
 
 class JobCommand(StrEnum):
@@ -20,6 +20,7 @@ class JobCommand(StrEnum):
     CANCEL = auto()
     SKIP_DELAY = auto()  # Someone else has requeued it.
     START_NOW = auto()
+    FORBID_REQUEUE = auto()
 
 
 def next_command(
@@ -27,15 +28,17 @@ def next_command(
 ) -> JobCommand:
     if job is None:
         return JobCommand.NOTHING
+    if effect.action is JobAction.FORBID_REQUEUE:
+        return JobCommand.NOTHING if job.state in ENDED else JobCommand.FORBID_REQUEUE
     if effect.action is JobAction.SKIP_DELAY:
         return _skip_delay(effect, job, now)
     # A later run is on other instances, and neither our signal nor a requeue is meant for it.
     if effect.run.restarts not in (None, job.restarts):
-        waits = job.state in ("PENDING", *_ENDING) and now < effect.until + REQUEUE_DELAY
+        waits = job.state in (*QUEUED, *ENDING) and now < effect.until + REQUEUE_DELAY
         return JobCommand.SKIP_DELAY if waits else JobCommand.NOTHING
     if job.state in WITH_NODES:
         return _interrupt(effect, job, now, has_steps)
-    if job.state in _ENDING:
+    if job.state in ENDING or job.state not in KNOWN:  # An epilog can take any time.
         return JobCommand.WAIT
     # A job that had no signal from us has finished, unless the machine's shutdown has killed it.
     unfinished = ("FAILED",) if effect.action is JobAction.SIGNAL else ("COMPLETED", "FAILED")
@@ -46,10 +49,10 @@ def next_command(
 def _skip_delay(effect: JobEffect, job: JobState, now: float) -> JobCommand:
     if now >= effect.until:
         return JobCommand.NOTHING
-    if job.state == "PENDING":
+    if job.state in QUEUED:
         return JobCommand.START_NOW
     same_run = effect.run.restarts in (None, job.restarts)
-    leaving = job.state in _ENDING or (job.state in WITH_NODES and same_run)
+    leaving = job.state in ENDING or (job.state in WITH_NODES and same_run)
     return JobCommand.WAIT if leaving else JobCommand.NOTHING
 
 

@@ -49,9 +49,12 @@ class JobAction(StrEnum):
     REQUEUE = "requeue"  # at once
     REQUEUE_FINISHED = "requeue_finished"  # as AWAIT_GRACE, for a script that can exit before then
     SKIP_DELAY = "skip_delay"  # spare it the two minutes that Slurm makes a requeued job wait
+    FORBID_REQUEUE = "forbid_requeue"  # set it back to Requeue=0, which we lifted for a moment
 
 
-AFTER_A_WARNING = frozenset(JobAction) - {JobAction.SIGNAL, JobAction.SKIP_DELAY}
+AFTER_A_WARNING = frozenset(
+    {JobAction.AWAIT_STEPS, JobAction.AWAIT_GRACE, JobAction.REQUEUE, JobAction.REQUEUE_FINISHED}
+)
 
 
 class Recipient(StrEnum):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from slurmhelper.model import job_states
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -52,11 +54,6 @@ class JobState(NamedTuple):
     batch: bool = True
     may_requeue: bool = True
     leader: int = 0  # of a heterogeneous job. Its label is its id, which means all components.
-
-
-HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
-WITH_NODES = (*HOLDING_NODES, "RESIZING", "SIGNALING")  # These two show in place of RUNNING.
-WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,11 +109,16 @@ class Job:
 
     @property
     def pending(self) -> bool:
-        return self.state in WAITING
+        return job_states.is_pending(self.state, self.nodes)
 
     @property
     def holds_nodes(self) -> bool:
-        return self.state in WITH_NODES
+        return job_states.holds_nodes(self.state, self.nodes)
+
+    @property
+    def queued(self) -> bool:
+        """Whether it is pending, and neither held by a flag nor on its way back from a run."""
+        return self.state in job_states.QUEUED
 
     @property
     def run(self) -> str:
@@ -155,13 +157,25 @@ _request = lru_cache(1024)(partial(Job, 0, ""))
 MOST_SPANS = 2000  # One argument may be 128 KiB long.
 
 
+def task_spans(tasks: Iterable[int]) -> list[str]:
+    """Returns ascending tasks in Slurm's short form, such as 1-4 or 0-90:10."""
+    spans: list[tuple[int, int, int]] = []  # the first, the last, and the step
+    for task in tasks:
+        if spans and (spans[-1][0] == spans[-1][1] or task - spans[-1][1] == spans[-1][2]):
+            spans[-1] = spans[-1][0], task, task - spans[-1][1]
+        else:
+            spans.append((task, task, 1))
+    return [_span(*each) for each in spans]
+
+
+def _span(first: int, last: int, step: int) -> str:
+    if first == last:
+        return str(first)
+    if step == 1:
+        return f"{first}-{last}"
+    return f"{first},{last}" if first + step == last else f"{first}-{last}:{step}"
+
+
 def tasks_label(array: int, tasks: Iterable[int]) -> str:
     """For scontrol: these tasks and no other, or as many of the first as one argument holds."""
-    spans: list[list[int]] = []
-    for task in tasks:
-        if spans and spans[-1][1] == task - 1:
-            spans[-1][1] = task
-        else:
-            spans.append([task, task])
-    listed = (f"{a}-{z}" if z > a else str(a) for a, z in spans[:MOST_SPANS])
-    return f"{array}_[{','.join(listed)}]"
+    return f"{array}_[{','.join(task_spans(tasks)[:MOST_SPANS])}]"

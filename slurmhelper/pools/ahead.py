@@ -38,7 +38,7 @@ def for_jobs(
     ending = {j.label: j for j in jobs if j.state == "RUNNING" or not (j.pending or j.holds_nodes)}
     due: dict[str, list[tuple[float, Job, list[Job]]]] = defaultdict(list)
     for job in jobs:
-        if job.state != "PENDING" or not job.priority or job.reservation:
+        if not job.queued or not job.priority or job.reservation:
             continue
         start, parents = _expected_start(job, ending)
         if start and now - GRACE < start < now + horizon and (name := _nodeset_for(job, nodesets)):

@@ -6,7 +6,7 @@ warned has an effect in the store until it is requeued, and no second node of it
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import structlog
@@ -16,7 +16,7 @@ from slurmhelper.controller.inputs import JobEffectsDone
 from slurmhelper.disruption.warning import Plan, plan_warning, read_script
 from slurmhelper.lifecycle.job_effects import REQUEUE_DELAY, JobCommand, next_command
 from slurmhelper.model.effects import AFTER_A_WARNING, JobAction, JobEffect, Recipient
-from slurmhelper.model.jobs import JobState
+from slurmhelper.model.jobs import JobState, Run
 from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.protocols import Slurm
@@ -29,6 +29,7 @@ _LEAST_TRIES = 10  # An effect's time can have run out while Slurm or the daemon
 _RETRY_INTERVAL = 1.0
 _PAUSE = 0.3  # It also lets a cooldown reach Slurm first, so that a requeued job goes elsewhere.
 _JOBS_AT_ONCE = 8
+_FORBID_WITHIN = 3600.0
 
 
 class JobEffects:
@@ -57,6 +58,27 @@ class JobEffects:
         self._stored = {}
         if self._due:
             self._work.set()
+
+    async def allow_one_requeue(self, jobs: Collection[int]) -> None:
+        """Lets jobs that have not begun outlive the node updates that follow. Under JobRequeue=0,
+        Slurm would fail them. The effect that takes the permission back is stored first."""
+        try:
+            unstarted = {
+                job: each.label
+                for job, each in (await self._slurm.job_states()).items()
+                if job in jobs and each.state == "CONFIGURING"
+                if each.batch and not each.may_requeue
+            }
+            # Otherwise it was the user who asked for --no-requeue.
+            if not unstarted or (await self._feed.configuration()).requeues_jobs:
+                return
+            until = self._writer.clock.now().steady + _FORBID_WITHIN
+            undo = [JobEffect(JobAction.FORBID_REQUEUE, Run(job), until) for job in unstarted]
+            if (await self._writer.submit(JobEffectsDone([], undo))).stored:
+                for label in unstarted.values():
+                    await self._patcher.allow_requeue(label, True)
+        except SlurmError as error:
+            log.warning("cannot let a job be requeued", error=str(error))
 
     async def run(self) -> None:
         while True:
@@ -151,6 +173,8 @@ class JobEffects:
             await self._patcher.cancel(job.label)
         elif command is JobCommand.START_NOW:
             await self._patcher.start_now(job.label)
+        elif command is JobCommand.FORBID_REQUEUE:
+            await self._patcher.allow_requeue(job.label, False)
         if command in (JobCommand.REQUEUE, JobCommand.SKIP_DELAY):
             until = max(effect.until, self._writer.clock.now().steady) + REQUEUE_DELAY
             return JobEffect(JobAction.SKIP_DELAY, effect.run, until)

@@ -35,7 +35,6 @@ class Loop:
         self._writer = writer
         self._state = writer.state
         self._slurm = slurm
-        self._patcher = patcher
         self._annotations = Annotations(writer.state, slurm)
         self._weights = Weights(writer.state, slurm)
         self._woken = asyncio.Event()
@@ -80,8 +79,10 @@ class Loop:
         for batch in effects.batches(self._state.settings.providers):
             self.calls.start(batch)
             await asyncio.sleep(0)
+        if effects.requeued and effects.updates:
+            await self.job_effects.allow_one_requeue(effects.requeued)
         now, seen = self._writer.clock.now().wall, self._state.observed.nodes
-        await send_updates(self._slurm, self._patcher, effects, seen, now)
+        await send_updates(self._slurm, effects, seen, now)
         self.job_effects.begin()
         if not self._state.facts.paused:
             await self._weights.sync()

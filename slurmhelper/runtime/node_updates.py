@@ -10,9 +10,7 @@ from slurmhelper.controller.effects import Effects
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
 from slurmhelper.model.nodes import NodeView
-from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.runtime.annotations import PREFIX
-from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.protocols import Slurm
 from slurmhelper.slurm.errors import SlurmError
 
@@ -22,17 +20,11 @@ _LONGEST_COVER = 60.0  # Slurm ends it then, if we cannot.
 
 
 async def send_updates(
-    slurm: Slurm, patcher: JobPatcher, effects: Effects, seen: Mapping[str, NodeView], now: float
+    slurm: Slurm, effects: Effects, seen: Mapping[str, NodeView], now: float
 ) -> None:
     """`seen` is the reading from which the updates were decided."""
     exposed = effects.briefly_open()
     cover = await _cover(slurm, exposed, now) if exposed else None
-    # Under JobRequeue=0, Slurm would fail these jobs, although they have not begun.
-    unstarted = (
-        await _allow_requeue(slurm, patcher, effects.requeued)
-        if effects.requeued and effects.updates
-        else []
-    )
     spared = await _newly_held(slurm, effects, seen)
     for planned, state, reason in effects.grouped_updates():
         if not (nodes := [node for node in planned if node not in spared]):
@@ -48,11 +40,6 @@ async def send_updates(
             await slurm.clear_comments(effects.seen_reports)
         except SlurmError as error:
             log.warning("cannot clear the comments of nodes", error=str(error))
-    for label in unstarted:
-        try:
-            await patcher.allow_requeue(label, False)
-        except SlurmError as error:
-            log.warning("cannot set a job back to Requeue=0", job=label, error=str(error))
     if cover:
         try:
             await slurm.unreserve(cover)
@@ -78,25 +65,6 @@ async def _newly_held(slurm: Slurm, effects: Effects, seen: Mapping[str, NodeVie
 
 def _hold(node: NodeView) -> tuple[bool, bool, str]:
     return node.drained, node.down, node.reason
-
-
-async def _allow_requeue(slurm: Slurm, patcher: JobPatcher, jobs: Collection[int]) -> list[str]:
-    """Returns the labels of the jobs that were changed."""
-    changed = []
-    try:
-        labels = [
-            each.label
-            for job, each in (await slurm.job_states()).items()
-            if job in jobs and each.state == "CONFIGURING" and each.batch and not each.may_requeue
-        ]
-        # Otherwise it was the user who asked for --no-requeue.
-        if labels and not SlurmConfig.parse(await slurm.configuration()).requeues_jobs:
-            for label in labels:
-                await patcher.allow_requeue(label, True)
-                changed.append(label)
-    except SlurmError as error:
-        log.warning("cannot let a job be requeued", error=str(error))
-    return changed
 
 
 async def _cover(slurm: Slurm, nodes: Collection[str], now: float) -> str | None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from slurmhelper import hostlist
 from slurmhelper.cost.deferral import AccountJob
-from slurmhelper.model.jobs import WAITING, tasks_label
+from slurmhelper.model.job_states import WAITING
+from slurmhelper.model.jobs import tasks_label
 from slurmhelper.npu.requests import PLACEHOLDER, Note
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.squeue import Squeue

@@ -8,7 +8,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from slurmhelper import hostlist, program
@@ -16,7 +16,8 @@ from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.instance import Window
-from slurmhelper.model.jobs import WITH_NODES, Allocation, JobState
+from slurmhelper.model.job_states import KNOWN, WITH_NODES
+from slurmhelper.model.jobs import Allocation, JobState
 from slurmhelper.model.nodes import (
     CHECK_FAILED,
     Inspection,
@@ -37,6 +38,7 @@ _USER_DEFAULTS = (
 )
 # Under `fed_display` they would add a sibling cluster's nodes and jobs, which can have our names.
 _THIS_CLUSTER = {f"{command}_LOCAL": "1" for command in ("SINFO", "SQUEUE", "SCONTROL", "SACCT")}
+_UNKNOWN_STATE_SHOWN_FOR = 600.0
 _LONGEST_REPORT = 600
 _IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}
 _NAMES_PER_UPDATE = 2000  # One argument may be 128 KiB long.
@@ -51,6 +53,7 @@ class Commands:
 
     def __init__(self, options: Slurm, capabilities: Capabilities) -> None:
         self.capabilities = capabilities
+        self._unknown_job_states: dict[str, float] = {}  # when each was last seen
         self.timeout = options.timeout
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_USER_DEFAULTS)}
         self.environment |= _THIS_CLUSTER
@@ -146,9 +149,25 @@ class Commands:
         shown = ((k, keys.get("suspendtime", "")) for k, keys in (await self.partitions()).items())
         return {name: int(seconds) for name, seconds in shown if seconds.isdecimal()}
 
+    def see_job_states(self, states: Iterable[str]) -> None:
+        """Notes those of a reading that we do not know, for `job_states_problem`."""
+        self._unknown_job_states |= dict.fromkeys(set(states) - KNOWN, time.monotonic())
+
+    @property
+    def job_states_problem(self) -> str | None:
+        recent = time.monotonic() - _UNKNOWN_STATE_SHOWN_FOR
+        unknown = sorted(state for state, at in self._unknown_job_states.items() if at > recent)
+        if not unknown:
+            return None
+        return (
+            f"Slurm shows jobs as {', '.join(unknown)}, which this slurmhelper does not know, so "
+            "it treats them as unfinished: upgrade slurmhelper"
+        )
+
     async def allocations(self) -> list[Allocation]:
         fields = ("JobID", "State", "RestartCnt", "SubmitTime", "NodeList")
         rows = await self._queue(",".join(WITH_NODES), *fields)
+        self.see_job_states(row[1] for row in rows if len(row) == 5)
         return [
             Allocation(
                 int(job),
@@ -173,6 +192,7 @@ class Commands:
             label, component, _ = label.partition("+")
             flags, leader = (batch != "0", requeue != "0"), int(label) if component else 0
             found[int(job)] = JobState(label, state, int(restarts), *flags, leader)
+        self.see_job_states(each.state for each in found.values())
         return found
 
     async def steps(self) -> list[tuple[int, str]]:

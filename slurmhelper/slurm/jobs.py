@@ -63,7 +63,7 @@ class QueueReader:
             return []
         only = [f"--partition={','.join(sorted(partitions))}"] if partitions else []
         squeue, scope = self._squeue(fields), (fields, *only)
-        rows = await _rows(squeue, "all", only, timeout)
+        rows = await _rows(squeue, only, timeout)
         known = self._known.get(scope, {})
         found = await program.in_thread(_records, squeue, rows, known)
         if Fields.EXCLUSIONS in fields and "ExcNodes" not in squeue.fields:
@@ -72,25 +72,27 @@ class QueueReader:
         self._known.pop(scope, None)
         self._known = dict([*self._known.items(), (scope, found)][-_SCOPES_KEPT:])
         jobs = sorted(found.values(), key=lambda job: job.id)
+        self._slurm.see_job_states(job.state for job in jobs)
         if Fields.THROTTLE in fields:
             return await self._with_throttles(jobs, only, timeout)
         return jobs
 
     async def with_licence(self, name: str) -> list[Job]:
         """Returns the pending jobs that ask for it, without what takes a second squeue."""
-        return await self._some(Fields.ALL, "pending", f"--licenses={name}")
+        # `--states=pending` would leave out a job that has a flag.
+        return [job for job in await self._some(Fields.ALL, f"--licenses={name}") if job.pending]
 
     async def named(self, labels: Collection[str], fields: Fields) -> list[Job]:
         """Returns those of the jobs that Slurm remembers, without what takes a second squeue."""
         try:
-            return await self._some(fields, "all", f"--jobs={','.join(labels)}")
+            return await self._some(fields, f"--jobs={','.join(labels)}")
         except SlurmError as error:
             if "Invalid job id" in str(error):  # It has no exit status of its own.
                 return []
             raise
 
-    async def _some(self, fields: Fields, states: str, only: str) -> list[Job]:
-        rows = await _rows(squeue := self._squeue(fields), states, [only])
+    async def _some(self, fields: Fields, only: str) -> list[Job]:
+        rows = await _rows(squeue := self._squeue(fields), [only])
         found = await program.in_thread(_records, squeue, rows, {})
         return sorted(found.values(), key=lambda job: job.id)
 
@@ -136,11 +138,9 @@ class QueueReader:
         return [replace(j, throttle=limits[j.array]) if limits.get(j.array) else j for j in jobs]
 
 
-async def _rows(
-    squeue: Squeue, states: str, only: Sequence[str], timeout: float | None = None
-) -> list[str]:
+async def _rows(squeue: Squeue, only: Sequence[str], timeout: float | None = None) -> list[str]:
     # Without --array, squeue merges an array's tasks whatever their requests are.
-    options = ("--array", "--noconvert", "--sort=i", f"--states={states}", *only)
+    options = ("--array", "--noconvert", "--sort=i", "--states=all", *only)
     return await squeue.rows(*options, timeout=timeout)
 
 

@@ -11,7 +11,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from slurmhelper import hostlist
-from slurmhelper.model.jobs import WITH_NODES, JobRun
+from slurmhelper.model.job_states import holds_nodes
+from slurmhelper.model.jobs import JobRun
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.jobs import megabytes
@@ -78,7 +79,7 @@ def parse_squeue(rows: Iterable[Sequence[str]], asked_at: float) -> Iterator[Job
             _accelerators(per_job),
             _accelerators(per_task) * int(tasks if tasks.isdecimal() else 1),
         )
-        end = math.inf if state in WITH_NODES else run.end
+        end = math.inf if holds_nodes(state, run.nodes) else run.end
         suspended = max(min(end, asked_at) - run.start - _seconds(used), 0)
         yield replace(run, end=end, accelerators=run.accelerators or asked, suspended=suspended)
 

@@ -16,7 +16,7 @@ from slurmhelper import hostlist
 from slurmhelper.errors import Failure
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.group import Group
-from slurmhelper.model.jobs import HOLDING_NODES
+from slurmhelper.model.job_states import ENDED
 from slurmhelper.model.nodes import OUR_REASON, NodeView, Power
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
@@ -123,7 +123,7 @@ class TrialNodes:
         show = ("squeue", "--noheader", "--states=all", f"--jobs={self._job}")
         shown = await self._slurm.run(*show, "--format=%T %r")
         state, _, reason = shown.strip().partition(" ")
-        if state not in ("PENDING", "COMPLETING", "COMPLETED", *HOLDING_NODES):
+        if not state or (state in ENDED and state != "COMPLETED"):
             raise Failure(f"job {self._job} ended as {state} ({reason})")
         why = f" ({reason})" if reason != "None" else ""
         self.waits_for = f"job {self._job} is {state}{why}, and did not end"

@@ -50,13 +50,13 @@ class Supply:
 
 
 def waits_for_nodes(job: Job) -> bool:
-    return job.state == "PENDING" and job.reason.startswith(_FOR_NODES)
+    return job.queued and job.reason.startswith(_FOR_NODES)
 
 
 def may_wait_for_nodes(job: Job, now: float) -> bool:
     """Slurm has no reason at present, or a spent one, and nothing else is seen to hold it."""
     free = job.priority > 0 and not job.dependency and job.eligible_at <= now + 1
-    return job.state == "PENDING" and job.reason in (UNDECIDED, "BeginTime") and free
+    return job.queued and job.reason in (UNDECIDED, "BeginTime") and free
 
 
 def account_wait(stop: Stop) -> Wait:

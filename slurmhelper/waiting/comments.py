@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from slurmhelper.model.jobs import MOST_SPANS, Job
+from slurmhelper.model.jobs import MOST_SPANS, Job, task_spans
 from slurmhelper.model.patches import JobPatch
 
 MOST_JOBS = 200  # Each comment costs slurmctld a write lock, and two lines of its log.
@@ -60,5 +60,4 @@ def comment_patches(jobs: Iterable[Job], sentences: Mapping[str, str]) -> list[J
 
 def _can_be_named(job: Job) -> bool:
     """Naming only some of the tasks that share a record would give each one of its own."""
-    tasks = set(job.tasks)
-    return sum(task - 1 not in tasks for task in tasks) <= MOST_SPANS
+    return len(task_spans(job.tasks)) <= MOST_SPANS

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slurmhelper.disruption.warning import Script, plan_warning, read_script
 from slurmhelper.lifecycle.job_effects import JobCommand, next_command
-from slurmhelper.model.effects import JobAction, JobEffect, Recipient
+from slurmhelper.model.effects import AFTER_A_WARNING, JobAction, JobEffect, Recipient
 from slurmhelper.model.jobs import JobState, Run
 
 STEPS, SCRIPT, BOTH = Recipient
@@ -104,7 +104,7 @@ def test_steps_have_all_of_the_grace_and_no_more():
     assert command(JobAction.AWAIT_STEPS, "STOPPED", 5) is JobCommand.REQUEUE
 
 
-@pytest.mark.parametrize("action", sorted(set(JobAction) - {JobAction.SKIP_DELAY}))
+@pytest.mark.parametrize("action", sorted({JobAction.SIGNAL, *AFTER_A_WARNING}))
 def test_no_script_stays_stopped_and_no_cancelled_job_comes_back(action):
     assert command(action, "STOPPED", 50, steps=True) is JobCommand.REQUEUE
     assert command(action, "STOPPED", 50, may_requeue=False) is JobCommand.CANCEL

@@ -2,6 +2,8 @@ import pytest
 
 from slurmhelper.lab.files import SiteFiles
 from tests.harness.cluster import CPU, dynamic, static
+from tests.harness.npus import shown
+from tests.harness.scontrol import Scontrol
 from tests.harness.waiting import until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.releases]
@@ -108,12 +110,20 @@ def test_a_job_that_is_requeued_during_its_boot_is_not_held_back_by_its_own_prol
     assert job.reaches("COMPLETED").nodes == ["cpu-2", "cpu-3"]
 
 
-def test_under_jobrequeue_0_a_job_that_has_not_begun_still_moves_and_keeps_that_policy(lab):
+def test_under_jobrequeue_0_a_job_that_has_not_begun_still_moves_and_keeps_that_policy(
+    lab, folder, monkeypatch
+):
+    scontrol = Scontrol(folder, monkeypatch)
     site = SiteFiles("JobRequeue=0")
     shared = {"partitions": ["any"]}
     cluster = lab(a=dynamic(CPU, **shared), b=dynamic(CPU, weight=2, **shared), site=lambda _: site)
     cluster.inject("stockout", "a-0")
-    job = cluster.sbatch("-p", "any", hold=True).runs()
+    # The daemon dies when it has just lifted the policy.
+    scontrol.once("*Requeue=1*", f"kill -STOP {cluster.lab.pid('daemon')}")
+    job = cluster.sbatch("-p", "any", hold=True)
+    until(lambda: shown(job, "Requeue") == "1", "the job to be let through one requeue")
+    cluster.restart("daemon")
+    job.runs()
     assert (job.nodes, cluster.moved("a-0", "FAILED")["data"]["jobs"]) == (["b-0"], [job.id])
     cluster.inject("host-error", "b-0")
     assert job.reaches("NODE_FAIL").starts == 1

@@ -34,7 +34,7 @@ async def test_no_job_gets_on_a_node_between_its_resume_and_its_next_hold(
     monkeypatch.setattr(client, "update_nodes", update_and_schedule)
     lifts = [NodeUpdate(node, NodeState.IDLE) for node in ("cpu-0", "cpu-1")]
     effects = Effects([*lifts, NodeUpdate("cpu-0", hold, "after")])
-    await send_updates(client, None, effects, await client.nodes(), time.time())
+    await send_updates(client, effects, await client.nodes(), time.time())
 
     assert jobs["held"].state == "PENDING"
     assert (await client.nodes())["cpu-0"].reason == "after"
@@ -48,8 +48,6 @@ async def test_a_drain_that_came_after_the_reading_is_not_lifted(lab, slurm, ent
     cluster.update("cpu-[1-2]", "State=DRAIN", "Reason=slurmhelper: cooling down")
     seen = await client.nodes()
     cluster.update("cpu-[0-1]", "State=DRAIN", "Reason=bad DIMM")
-    await send_updates(
-        client, None, Effects([NodeUpdate(n, NodeState.IDLE) for n in seen]), seen, 0
-    )
+    await send_updates(client, Effects([NodeUpdate(n, NodeState.IDLE) for n in seen]), seen, 0)
     drains = {name: node.reason for name, node in (await client.nodes()).items() if node.drained}
     assert drains == {"cpu-0": "bad DIMM", "cpu-1": "bad DIMM"}

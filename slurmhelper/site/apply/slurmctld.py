@@ -9,7 +9,7 @@ from dataclasses import replace
 from slurmhelper import hostlist
 from slurmhelper.config.slurm_options import slurm_number
 from slurmhelper.errors import Failure
-from slurmhelper.model.jobs import HOLDING_NODES
+from slurmhelper.model.job_states import ENDED, ENDING
 from slurmhelper.model.nodes import Reservation
 from slurmhelper.site.apply.consequences import QueuedJob, gres_counts
 from slurmhelper.site.apply.live import Live, read_live
@@ -39,11 +39,10 @@ class Slurmctld:
 
     def jobs(self) -> list[QueuedJob]:
         """Those that wait or have nodes. Slurm has checked each of these fields."""
-        states = ",".join(["PENDING", *HOLDING_NODES])
-        fields = "--format=%i|%P|%N|%n,%x|%D|%m|%c|%b|%f"
-        shown = self.run("squeue", "--all", "--noheader", f"--states={states}", fields)
-        rows = (line.split("|", 8) for line in shown.splitlines())
-        return [_job(row) for row in rows if len(row) == 9]
+        fields = "--format=%T|%i|%P|%N|%n,%x|%D|%m|%c|%b|%f"
+        shown = self.run("squeue", "--all", "--noheader", fields)
+        rows = (line.split("|", 9) for line in shown.splitlines())
+        return [_job(row[1:]) for row in rows if len(row) == 10 and row[0] not in ENDED + ENDING]
 
     def reservations(self) -> dict[str, Reservation]:
         return asyncio.run(self._slurm.reservations())

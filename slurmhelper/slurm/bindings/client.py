@@ -12,7 +12,8 @@ from slurmhelper import hostlist
 from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState
-from slurmhelper.model.jobs import WITH_NODES, Allocation
+from slurmhelper.model.job_states import holds_nodes
+from slurmhelper.model.jobs import Allocation
 from slurmhelper.model.nodes import NodeView, node_view
 from slurmhelper.slurm.bindings.supervisor import Supervisor, Unable
 from slurmhelper.slurm.commands import Commands
@@ -67,12 +68,13 @@ class Pyslurm(Commands):
         except Unable as why:
             _log_fallback("allocations", why)
             return await super().allocations()
+        self.see_job_states(row[1] for row in rows)
         return [
             Allocation(
                 job, state != "CONFIGURING", tuple(hostlist.expand(nodes)), restarts, submitted
             )
             for job, state, nodes, restarts, submitted in rows
-            if state in WITH_NODES and nodes
+            if nodes and holds_nodes(state, nodes)
         ]
 
     async def update_nodes(self, names: Sequence[str], state: NodeState, reason: str = "") -> None:
