@@ -1,4 +1,4 @@
-"""What the daemon answers. A field that an earlier release's daemon lacks has a default."""
+"""What the daemon answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -221,7 +221,7 @@ class PairView:
 class Health:
     uid: int
     cluster: str
-    settings: str = ""  # their digest
+    settings: str  # their digest
     role: Literal["single", "leader", "standby"] = "single"
     pair: PairView | None = None
     ready: bool

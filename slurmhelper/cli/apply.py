@@ -141,8 +141,6 @@ def _copying(plan: "Plan", config: Path) -> Iterator[str]:
             and not path.is_relative_to(places.folder)
         )
     ]
-    if places.folder_on_every_host:
-        for_nodes += [p for p in map(places.hook, ("task-prolog", "rank-table")) if p in changed]
     if for_nodes:
         yield (
             "Slurm is not configless. Copy these to the same paths on your login and compute nodes "

@@ -212,6 +212,11 @@ class Settings(_Paths):
         return [node for group in self.groups for node in group.nodes]
 
     @property
+    def has_local_task_prolog(self) -> bool:
+        """Whether a `local` provider has NPU or TPU nodes."""
+        return any(map(self.is_local, self.task_prolog_nodesets.values()))
+
+    @property
     def has_remote_nodes(self) -> bool:
         return not all(map(self.is_local, self.nodesets.values()))
 

@@ -28,14 +28,9 @@ add_prologs() {
 # /dev/null, and renaming one link of a file to another does nothing.
 pin() {
     file=$ours/slurmhelper-node.conf
-    if [ "$ours" = "${SLURM_CONF%/*}" ]; then
-        printf '%s\n' "$lines" >"$file"
-        [ "$file" -ef "$file.new" ] || ln -f "$file" "$file.new"
-        cover /dev/null "$file.new"
-    else # After `render`, it lies in a folder that the hosts share.
-        keep lines "$lines"
-        cover $run/lines "$file"
-    fi
+    printf '%s\n' "$lines" >"$file"
+    [ "$file" -ef "$file.new" ] || ln -f "$file" "$file.new"
+    cover /dev/null "$file.new"
     keep options SLURMHELPER_OPTIONS=
 }
 

@@ -11,7 +11,7 @@ programs=${0%/*} run=/run/slurmhelper-node
 . $run/settings
 read -r slices <$run/slices
 rank_table=$programs/rank-table
-look_up() { "$programs/devices" "${SLURM_CONF%/*}/slurmhelper-gres.conf" "$@"; }
+look_up() { "$programs/devices" "$ours/slurmhelper-gres.conf" "$@"; }
 if [ -n "$slices" ]; then tpu_variables $slices; else npu_variables; fi
 ) || exit
 # The cluster's comes last, so that its variables win.

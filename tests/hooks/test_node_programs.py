@@ -12,7 +12,6 @@ from slurmhelper.providers.registry import load_settings
 from slurmhelper.site.reading.site import Site
 from slurmhelper.site.render import node_notes
 from slurmhelper.site.render.node_programs import hook_source
-from slurmhelper.site.render.places import Places
 from slurmhelper.site.render.prolog import single_use_lines
 
 COMMAND = {"type": "command", "create": ["x"], "delete": ["x"], "list": ["x"]}
@@ -28,7 +27,7 @@ def endings(folder):
         nodeset = {"cpus": 1, "memory": "1G", "static_node_count": 1, "max_dynamic_node_count": 2}
         content = {"cluster": "c", "providers": {"p": provider}, "nodesets": {"n": nodeset | keys}}
         (config := folder / "config.yaml").write_text(json.dumps(content))
-        lines = node_notes.note_lines(load_settings(config), Places(folder), Site(dict(site)))
+        lines = node_notes.note_lines(load_settings(config), Site(dict(site)))
         return [" ".join(line.split()[2:4]) for line in lines if "ends_itself" in line]
 
     return read
@@ -128,7 +127,7 @@ def test_a_node_finds_the_clusters_prolog_however_it_was_typed(folder, lines, va
 
 def test_no_program_of_ours_takes_a_sibling_clusters_node_for_one_of_this_cluster():
     """Under `fed_display`, a question about a node's name is answered for the whole federation."""
-    folders = (files("slurmhelper") / name for name in ("hooks", "startup"))
+    folders = (files("slurmhelper") / name for name in ("hooks", "site/startup"))
     texts = [each.read_text() for folder in folders for each in folder.iterdir() if each.is_file()]
     texts.append(single_use_lines(["t"], ["t0"], "sinfo", "scontrol"))
     by_name = re.findall(r"\b(?:sinfo|squeue.*--nodelist)\b.*", "\n".join(texts))

@@ -297,7 +297,7 @@ def test_another_select_type_is_not_sprung_on_running_jobs(lab):
     assert "restart every slurmd" in cluster.cli("apply", "--dry-run").stderr
 
 
-def test_an_installation_made_with_render_is_converted_under_a_running_job(lab):
+def test_apply_takes_over_from_render_under_a_running_job(lab):
     cluster = lab(npu=static(NPU), daemon=False)
     etc, folder = cluster.layout.etc, cluster.folder / "managed"
     cluster.lab.kill(Part.SLURMCTLD, signal.SIGTERM)
@@ -334,9 +334,14 @@ def test_an_installation_made_with_render_is_converted_under_a_running_job(lab):
     ]
     assert (etc / "gres.conf").read_text() == "Include slurmhelper-gres.conf\n"
     assert (etc / "job_submit.lua").read_text().partition("\n")[2] == FILTER
-    second = npus.submit(cluster, 4)
-    assert sorted(npus.place(first)[1] + npus.place(second)[1]) == list(range(8))
+    second = npus.submit(cluster, 4).runs()
     assert (second.field("%k"), first.state) == ("seen by the site", "RUNNING")
+    assert npus.in_one_ring(npus.place(first)[1])
+    first.finish()
+    second.finish()
+    cluster.cli("node", "replace", "npu-0", "--wait")  # as the manual says for `local` nodes
+    first, second = npus.submit(cluster, 4), npus.submit(cluster, 4)
+    assert sorted(npus.place(first)[1] + npus.place(second)[1]) == list(range(8))
     assert cluster.cli("apply").stdout == "Nothing to change.\n"
     assert "0 errors, 0 warnings" in cluster.cli("doctor").stdout
 

@@ -6,7 +6,7 @@ from slurmhelper.config.settings import Settings
 from slurmhelper.errors import BadInput
 from slurmhelper.site.apply.files import write
 from slurmhelper.site.apply.plan import make_plan
-from slurmhelper.site.reading.site import read_site
+from slurmhelper.site.reading.site import HEADER, read_site
 from slurmhelper.site.render import lua, output
 from slurmhelper.site.render.places import Places
 from slurmhelper.slurm.capabilities import for_version
@@ -251,6 +251,19 @@ def test_a_link_to_a_file_of_ours_is_not_written_through(etc):
     (etc.path / "job_submit.lua").symlink_to("slurmhelper/job_submit.lua")
     with pytest.raises(BadInput, match="is a link to a file of ours: remove it"):
         etc.apply(npu=dynamic(NPU))
+
+
+def test_render_writes_the_files_of_apply_and_the_released_includes_still_load_them(etc):
+    slurm, folder, wanted = for_version("24.11"), etc.path / "r", settings(npu=dynamic(NPU))
+    etc["slurm.conf"] = f"Include {folder}/slurmhelper.conf\n"
+    etc["gres.conf"], etc["r/gres.conf"] = f"Include {folder}/gres.conf\n", f"{HEADER}\nstale\n"
+    site = read_site(etc.conf, slurm, folder=folder)
+    output.write(output.render(wanted, Places(folder), slurm, site))
+    assert "TaskProlog" not in etc["r/slurmhelper.conf"]
+    assert "\n# task_prolog npu-0\n" in etc["r/slurmhelper.conf"]
+    etc.apply(npu=dynamic(NPU))
+    assert etc["r/gres.conf"] == etc["r/slurmhelper-gres.conf"] == etc["slurmhelper-gres.conf"]
+    assert etc["r/slurmhelper-node.conf"] == etc["slurmhelper-node.conf"]
 
 
 def test_render_sends_a_configless_site_to_apply(etc):

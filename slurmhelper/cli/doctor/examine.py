@@ -116,9 +116,6 @@ def _installation(
         yield from conflicting if live.settings else ()
         return
     stale = list(files.stale(rendering, site, refresh))
-    if by_render and site.configless:
-        message = "configless nodes cannot start unless they have our folder"
-        stale.append(Finding("error", "rendering", message, APPLY))
     yield from or_ok(stale, "rendering", "our files are current, and included")
     yield from or_ok(
         files.hooks(rendering, user, refresh), "hooks", f"{user.pw_name} can execute them"

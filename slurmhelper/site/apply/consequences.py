@@ -17,7 +17,7 @@ from slurmhelper.site.reading.conf_files import split_lines
 from slurmhelper.site.reading.finding import Finding, refusal, warning
 from slurmhelper.site.reading.site import names_in
 from slurmhelper.site.render.partitions import partitions
-from slurmhelper.site.render.places import has_cluster_task_prolog, installed_file
+from slurmhelper.site.render.places import installed_file
 from slurmhelper.site.render.site_partitions import ways_to
 
 NO_LEAVE = (
@@ -174,13 +174,6 @@ def for_nodes(settings: Settings, plan: Plan, with_instances: Sequence[str]) -> 
         message = f"{reshaped} run with other hardware settings, and Slurm may drain them"
         yield warning(message, _REPLACE)
     yield from _less_memory(settings, plan)
-    dropped = has_cluster_task_prolog(plan.site) and not plan.rendering.places.folder_on_every_host
-    if dropped and settings.npu_nodesets:
-        yield warning(
-            "the NPU task prolog is no longer cluster-wide, so jobs on NPU nodes that booted "
-            "with an earlier start-up script are not told their devices",
-            f"give those nodes the present script, and {_REPLACE}",
-        )
 
 
 def _less_memory(settings: Settings, plan: Plan) -> Iterator[Finding]:

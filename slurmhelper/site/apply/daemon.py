@@ -28,8 +28,6 @@ class Daemon:
             raise
         except Unreachable:
             pass
-        if self._status and not self._status.settings:
-            raise Failure("the daemon is of an earlier release: restart it, then run this again")
 
     @property
     def runs(self) -> bool:

@@ -17,7 +17,6 @@ from slurmhelper.site.render.output import Rendering
 from slurmhelper.site.render.places import (
     NODE_PROGRAMS,
     Places,
-    has_cluster_task_prolog,
     installed_file,
     installed_places,
 )
@@ -102,10 +101,7 @@ def choose_places(settings: Settings, site: Site, folder: Path | None = None) ->
     earlier, beside = installed_places(site), site.file("slurm.conf").parent
     if earlier and earlier.folder.resolve() != beside.resolve():
         folder = earlier.folder
-    # Nodes that `render` set up, and their images, rely on the cluster-wide task prolog.
-    needed = bool(settings.task_prolog_nodesets)
-    kept = has_cluster_task_prolog(site) and needed and not site.configless
-    return Places(folder or beside / "slurmhelper", beside, kept)
+    return Places(folder or beside / "slurmhelper", beside)
 
 
 def current_text(path: Path) -> str | None:

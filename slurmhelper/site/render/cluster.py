@@ -85,7 +85,8 @@ def cluster_lines(
         yield from merged("JobSubmitPlugins", "lua")
     if settings.npu_nodesets:
         yield from merged("Licenses", f"{GATE}:{GATE_LICENCES}")
-    if settings.task_prolog_nodesets and places.folder_on_every_host:
+    if settings.has_local_task_prolog and not places.beside:
+        # These nodes run no start-up script, and only `apply` may write them a slurm.conf.
         yield f"TaskProlog={places.hook('task-prolog')}"
     if settings.slurm.block_topology:
         yield "TopologyPlugin=topology/block"

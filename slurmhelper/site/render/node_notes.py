@@ -14,12 +14,12 @@ from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.site.reading import exemptions
 from slurmhelper.site.reading.finding import Finding, note, refusal
 from slurmhelper.site.reading.site import Site
-from slurmhelper.site.render.places import Places
+from slurmhelper.site.render.places import NODE_PROGRAMS
 
 _USUAL_SLURMCTLD_TIMEOUT = 120
 
 
-def note_lines(settings: Settings, places: Places, site: Site) -> Iterator[str]:
+def note_lines(settings: Settings, site: Site) -> Iterator[str]:
     kept = _kept_up(settings, site)
     for name, nodeset in settings.nodesets.items():
         if not nodeset.size or settings.is_local(nodeset):
@@ -27,7 +27,7 @@ def note_lines(settings: Settings, places: Places, site: Site) -> Iterator[str]:
         nodes = hostlist.fold(nodeset.node_names(name))
         if check := nodeset.health.check:
             yield f"# check {nodes} {nodeset.check_timeout} {' '.join(map(_word, check))}"
-        if name in settings.task_prolog_nodesets and not places.folder_on_every_host:
+        if name in settings.task_prolog_nodesets:
             slices = (hostlist.fold(g.nodes) for g in nodeset.groups(name) if g.slice)
             yield " ".join(["# task_prolog", nodes, *slices])
         spared = set() if nodeset.ends_itself_after else kept
@@ -36,7 +36,7 @@ def note_lines(settings: Settings, places: Places, site: Site) -> Iterator[str]:
             seconds = math.ceil(wait), math.ceil(nodeset.usual_idle_timeout)
             yield f"# ends_itself {hostlist.fold(ending)} {seconds[0]} {seconds[1]}"
     if settings.has_remote_nodes and site.configless:
-        yield f"Include {places.node_programs.name if places.beside else places.node_programs}"
+        yield f"Include {NODE_PROGRAMS}"
 
 
 def _kept_up(settings: Settings, site: Site) -> set[str]:

@@ -9,7 +9,7 @@ from slurmhelper.config.settings import LOCAL_NPU_FILE, Settings
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.site.reading.conf_files import read_text
-from slurmhelper.site.reading.finding import Finding, refusal, warning
+from slurmhelper.site.reading.finding import Finding, refusal
 from slurmhelper.site.reading.site import FIRST_FILE, HEADER, Site, is_ours
 from slurmhelper.site.render import (
     checks,
@@ -26,7 +26,7 @@ from slurmhelper.site.render import (
     topology,
 )
 from slurmhelper.site.render.edit import Edit
-from slurmhelper.site.render.places import Places, check_folder, installed_places
+from slurmhelper.site.render.places import Places, check_folder
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
             placed.last,
             list(nodes.node_lines(settings, site)),
             list(partitions.partition_lines(settings, site)),
-            list(node_notes.note_lines(settings, places, site)),
+            list(node_notes.note_lines(settings, site)),
         ],
         "gres.conf": [list(gres.gres_lines(settings, places, site))],
         "topology.conf": [list(topology.topology_lines(settings, site))],
@@ -78,8 +78,7 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
         **({} if places.beside else {places.part_of("gres.conf"): _conf()}),
         **{places.part_of(name): _conf(*parts[name]) for name in loaded_by},
     }
-    local = any(map(settings.is_local, settings.task_prolog_nodesets.values()))
-    if local and places.beside and not places.folder_on_every_host:
+    if settings.has_local_task_prolog and places.beside:
         lines = (
             f"Include {site.file('slurm.conf').name}",
             f"TaskProlog={places.hook('task-prolog')}",
@@ -97,7 +96,7 @@ def render(settings: Settings, places: Places, slurm: Capabilities, site: Site) 
         *topology.findings(settings, slurm, site),
     ]
     if not places.beside:
-        findings += _left_to_the_site(edits, places, site)
+        findings += _left_to_the_site(edits, places.folder, site)
     loaded_by += ["job_submit.lua"] * cluster.needs_filter(settings)
     shared = [line for line in keys if line not in placed.last]
     return Rendering(places, files, loaded_by, edits, findings, shared)
@@ -107,15 +106,13 @@ def _conf(*sections: Iterable[str]) -> str:
     return "\n\n".join(filter(None, [HEADER, *map("\n".join, sections)])) + "\n"
 
 
-def _left_to_the_site(edits: Iterable[Edit], places: Places, site: Site) -> list[Finding]:
+def _left_to_the_site(edits: Iterable[Edit], folder: Path, site: Site) -> list[Finding]:
     """What only `apply` can do, since `render` writes into its own folder and nowhere else."""
     found = [refusal(each.reason, f"{each.fix}, or run `slurmhelper apply`") for each in edits]
     if site.configless:
-        # Where it is in use already, every host may well mount the folder.
-        report = warning if installed_places(site) == places else refusal
         found.append(
-            report(
-                f"with enable_configless, Slurm sends its nodes no file from {places.folder}",
+            refusal(
+                f"with enable_configless, Slurm sends its nodes no file from {folder}",
                 "run `slurmhelper apply`, which puts the files where Slurm sends them from",
             )
         )
@@ -137,6 +134,18 @@ def write(rendering: Rendering) -> None:
     check_ours(rendering.files)
     for path, text in rendering.files.items():
         replace_file(path, text, rendering.mode(path))
+    for name in ("gres.conf", "topology.conf"):
+        # The public interface lets a site include our part under Slurm's own name for the file.
+        link, part = rendering.places.folder / name, rendering.places.part_of(name)
+        if part in rendering.files and (not link.exists() or is_ours(read_text(link))):
+            _link(link, part.name)
+
+
+def _link(path: Path, target: str) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    draft.replace(path)
 
 
 def replace_file(path: Path, text: str, mode: int, owner: tuple[int, int] | None = None) -> None:

@@ -16,8 +16,6 @@ class Places:
     folder: Path  # for the hooks and the Lua filter
     # slurm.conf's folder, if our .conf files lie there. Configless sends nodes no other files.
     beside: Path | None = None
-    # Only then can the task prolog be cluster-wide: a host that lacks it fails every job.
-    folder_on_every_host: bool = True
 
     def hook(self, name: str) -> Path:
         return self.folder / "hooks" / name
@@ -32,9 +30,7 @@ class Places:
 
     def part_of(self, name: str) -> Path:
         """Our part of the site's slurm.conf, gres.conf or topology.conf."""
-        if self.beside:
-            return self.beside / OUR_FILES[name]
-        return self.folder / (OUR_FILES[name] if name == "slurm.conf" else name)
+        return (self.beside or self.folder) / OUR_FILES[name]
 
     def include(self, name: str) -> str:
         return f"Include {self.part_of(name).name if self.beside else self.part_of(name)}"
@@ -59,16 +55,12 @@ def _installed_keys(site: Site) -> dict[str, str]:
     return {key: value for line in lines for key, value in line.pairs.items()}
 
 
-def has_cluster_task_prolog(site: Site) -> bool:
-    return "taskprolog" in _installed_keys(site)
-
-
 def installed_places(site: Site) -> Places | None:
-    """As `render` or `apply` chose them."""
+    """Finds where the last `render` or `apply` put our files, from the site's Include."""
     path, resume = installed_file(site), _installed_keys(site).get("resumeprogram")
     if not path or not resume:
         return None
     folder = Path(resume).parent.parent
     if folder.resolve() == path.parent.resolve():
         return Places(folder)
-    return Places(folder, site.file("slurm.conf").parent, has_cluster_task_prolog(site))
+    return Places(folder, site.file("slurm.conf").parent)
