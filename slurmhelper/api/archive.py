@@ -1,7 +1,6 @@
 """Stored events on request: the answers to `events` and `history`."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable
 
 from slurmhelper.api.caller import CALLER
@@ -14,6 +13,7 @@ from slurmhelper.events.envelope import CloudEvent, cloud_event
 from slurmhelper.model.events import StoredEvent
 from slurmhelper.runtime.writer import Writer
 from slurmhelper.store.threaded import ThreadedStore
+from slurmhelper.timing import wait_for_event
 
 _LONGEST_WAIT = 20.0
 
@@ -35,9 +35,7 @@ class Archive:
             max(self._store.last_sequence - asked.last, 0) if asked.after is None else asked.after
         )
         if asked.wait and after == self._store.last_sequence:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LONGEST_WAIT):
-                    await self._grown.wait()
+            await wait_for_event(self._grown, _LONGEST_WAIT)
         last = self._store.last_sequence
         page = await self._store.events_after(after, PAGE)
         covers = (page[0].sequence, page[-1].sequence) if page else None

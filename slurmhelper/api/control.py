@@ -21,6 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 from slurmhelper.api.access import Access, Peer
 from slurmhelper.api.client import StandsBy
 from slurmhelper.api.requests import Query
+from slurmhelper.chunks import chunks
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.events.envelope import encode
 from slurmhelper.runtime.pacing import paced
@@ -148,10 +149,9 @@ def _pieces(reply: Mapping[str, object]) -> Iterator[str]:
             continue
         listed = isinstance(value, list)
         items: list[Any] = value if isinstance(value, list) else list(value.items())
-        for first in range(0, len(items), _SLICE):
-            part = items[first : first + _SLICE]
+        for number, part in enumerate(chunks(items, _SLICE)):
             text = encode(part if listed else dict(part))
-            yield ("," if first else text[0]) + text[1:-1]
+            yield ("," if number else text[0]) + text[1:-1]
         yield "]" if listed else "}"
     yield "}"
 

@@ -8,6 +8,7 @@ from slurmhelper.api.control import Handlers
 from slurmhelper.api.handlers import expand
 from slurmhelper.api.requests import ActOnOrphans, GetOrphans, ManageNodes
 from slurmhelper.api.views import Affected, Done, OrphanList, OrphanView
+from slurmhelper.chunks import chunks
 from slurmhelper.controller import orphans
 from slurmhelper.controller.inputs import SetManaged, SettleOrphans
 from slurmhelper.controller.ownership import Orphan
@@ -18,7 +19,6 @@ from slurmhelper.errors import Failure
 from slurmhelper.hostlist import natural_key
 from slurmhelper.model.instance import Status
 from slurmhelper.model.timestamps import timestamp
-from slurmhelper.providers.batches import chunks
 from slurmhelper.runtime.runtime import Runtime
 
 _PATIENCE = 20.0  # A deletion that takes longer goes on without its asker.

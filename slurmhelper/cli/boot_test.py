@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -19,6 +18,7 @@ from slurmhelper.slurm import capabilities
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.trial_nodes import TrialNodes, unused_groups
+from slurmhelper.timing import pauses
 
 _PATIENCE = 60.0  # for the daemon to let go
 
@@ -66,16 +66,17 @@ class BootTest:
     @contextlib.asynccontextmanager
     async def _borrowed(self, nodes: TrialNodes, group: Group) -> AsyncIterator[None]:
         """The daemon takes the nodes for removed, and so for someone else's once they are up."""
-        path, deadline = self._settings.socket_path, time.monotonic() + _PATIENCE
+        path = self._settings.socket_path
         with contextlib.ExitStack() as stack:
             if self._status:
                 stack.enter_context(keep_asking(path, RemoveNodes(hostlist.fold(group.nodes))))
-            while self._status and not (status := ask(path, GetStatus())).paused:
-                if not any(each.node in group.nodes for each in status.nodes):
-                    break
-                if time.monotonic() > deadline:
+                for pause in pauses(_PATIENCE, 0.5):
+                    await asyncio.sleep(pause)
+                    status = ask(path, GetStatus())
+                    if status.paused or not any(each.node in group.nodes for each in status.nodes):
+                        break
+                else:
                     raise Failure(f"the daemon does not let go of {group.name}: run this as root")
-                await asyncio.sleep(0.5)
             try:
                 yield
             finally:

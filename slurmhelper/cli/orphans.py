@@ -9,6 +9,7 @@ import typer
 from slurmhelper import hostlist
 from slurmhelper.api.requests import ActOnOrphans, GetOrphans
 from slurmhelper.api.views import OrphanView
+from slurmhelper.chunks import chunks
 from slurmhelper.cli import terminal
 from slurmhelper.cli.options import Config, Daemon, Json, node_names
 from slurmhelper.cli.terminal import count, plain
@@ -58,8 +59,8 @@ def orphans(
                 "Delete them?" if delete else "Adopt them? Any that no node needs is deleted."
             )
             terminal.confirm(f"Another installation may be using them. {question}", "they stay")
-        for start in range(0, len(found), _AT_ONCE):
-            keys = [(each.node, each.instance_id) for each in found[start : start + _AT_ONCE]]
+        for some in chunks(found, _AT_ONCE):
+            keys = [(each.node, each.instance_id) for each in some]
             daemon.ask(ActOnOrphans(keys, delete))
         if not as_json:
             print(f"{'Deleting' if delete else 'Adopted'} {count(len(found), 'instance')}.")

@@ -86,6 +86,13 @@ def read_plain(path: Path) -> Any:
     return _Reader(path).read()
 
 
+class _Decoder(yaml.reader.Reader):
+    """PyYAML's own decoding of UTF-8 and UTF-16."""
+
+    def check_printable(self, data: str) -> None:
+        """Left to `_check_size`, which can name the line."""
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -144,10 +151,11 @@ class _Reader:
         if len(raw) > MAX_BYTES:
             raise BadInput(f"{self._path}: larger than the limit of {MAX_BYTES >> 20} MiB")
         try:
-            return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = raw.count(b"\n", 0, error.start) + 1
+            text: str = _Decoder(raw).prefix(len(raw) + 1)
+        except yaml.reader.ReaderError as error:
+            line = raw.count(b"\n", 0, error.position) + 1
             raise self._refuse(line, "not UTF-8: save the file as UTF-8") from None
+        return text[:-1].removeprefix("\ufeff")  # PyYAML ends it with a NUL.
 
     def _convert(self, node: yaml.Node, key: Key, depth: int) -> Any:
         line = node.start_mark.line + 1

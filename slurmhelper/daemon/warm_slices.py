@@ -4,6 +4,7 @@ filter is told which slices are warm, and names those first."""
 from functools import partial
 from pathlib import Path
 
+from slurmhelper import atomic
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.daemon import hint_files
@@ -36,5 +37,5 @@ class WarmSlices:
 
 def _replace(path: Path, order: list[str]) -> None:
     """If this fails, jobs take the slices by their numbers."""
-    path.with_suffix(".new").write_text("\n".join(order))
-    path.with_suffix(".new").replace(path)
+    with atomic.replacing(path) as draft:
+        draft.write_text("\n".join(order))

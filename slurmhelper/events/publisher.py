@@ -16,6 +16,7 @@ from slurmhelper.events import connection
 from slurmhelper.events.client import Client
 from slurmhelper.events.envelope import cloud_event, encode
 from slurmhelper.model.events import NodeEntry, StoredEvent
+from slurmhelper.timing import wait_for_event
 
 log = structlog.get_logger()
 
@@ -180,9 +181,7 @@ class Publisher:
             if self._stopping:
                 await self._send(client, "status", [(status, "offline", True)])
                 return
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_MAX_BACKOFF if self._refusals else None):
-                    await self._work.wait()
+            await wait_for_event(self._work, _MAX_BACKOFF if self._refusals else None)
 
     async def _send_states(self, client: Client, limit: int) -> None:
         messages = self._backlog.states(limit)

@@ -31,6 +31,7 @@ from slurmhelper.site.reading.finding import Finding
 from slurmhelper.site.render.places import check_folder
 from slurmhelper.slurm import capabilities
 from slurmhelper.store import installation
+from slurmhelper.timing import pauses
 
 _PATIENCE = 120.0
 _MANY_GROUPS = 500
@@ -304,8 +305,8 @@ def _listens(port: int, address: str = "127.0.0.1") -> bool:
 
 
 def _wait(condition: Callable[[], bool], complaint: str) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while not condition():
-        if time.monotonic() > deadline:
-            raise Failure(complaint)
-        time.sleep(0.03)
+    for pause in pauses(_PATIENCE, 0.03):
+        time.sleep(pause)
+        if condition():
+            return
+    raise Failure(complaint)

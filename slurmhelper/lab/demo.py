@@ -24,6 +24,7 @@ from slurmhelper.errors import Failure
 from slurmhelper.lab.cluster import Lab
 from slurmhelper.lab.subscriber import Subscriber
 from slurmhelper.slurm import capabilities
+from slurmhelper.timing import pauses
 
 IDLE_TIMEOUT = 4
 CONFIG = f"""
@@ -174,15 +175,13 @@ class _Show:
             self._console.print(Text(textwrap.indent(said.rstrip(), "    ")))
 
     def _until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while True:
-            time.sleep(0.25)
+        for pause in pauses(_PATIENCE, 0.25):
+            time.sleep(pause or 0.25)  # The events of the last command come first.
             self._print_events()
             if condition():
                 return
-            if time.monotonic() > deadline:
-                log = self._lab.layout.log("daemon").read_text().splitlines()[-10:]
-                raise Failure("\n".join(["the demo is stuck. The daemon's log ends:", *log]))
+        log = self._lab.layout.log("daemon").read_text().splitlines()[-10:]
+        raise Failure("\n".join(["the demo is stuck. The daemon's log ends:", *log]))
 
     def _print_events(self) -> None:
         fresh = self._broker.events()[self._shown :]

@@ -6,11 +6,11 @@ import time
 from collections.abc import Collection
 from typing import Any
 
+from slurmhelper.chunks import chunks
 from slurmhelper.config.providers import LocalSettings
 from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.model.instance import Status
-from slurmhelper.providers.batches import chunks
 from slurmhelper.providers.contract import Provider, ProviderError
 from slurmhelper.providers.registry import open_providers
 from slurmhelper.store import installation

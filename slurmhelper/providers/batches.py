@@ -21,10 +21,6 @@ def by_job(orders: Sequence[Order]) -> list[list[Order]]:
     return list(groups.values())
 
 
-def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
-
-
 async def finish_all(work: Iterable[Awaitable[T]]) -> list[T]:
     """Run it all at once. The first failure is raised only when everything has ended."""
     results = []

@@ -4,7 +4,6 @@ Subclass `Conformance` in a test file, and give it a fixture `platform` that mak
 """
 
 import asyncio
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -26,6 +25,7 @@ from slurmhelper.providers.contract import (
     ProviderError,
     Status,
 )
+from slurmhelper.timing import pauses
 
 __all__ = ["Conformance", "Platform"]
 
@@ -86,11 +86,11 @@ async def listed(
     provider: Provider[Any], wanted: Callable[[Sequence[Instance]], object]
 ) -> Sequence[Instance]:
     """The first listing that is as wanted."""
-    deadline = time.monotonic() + _PATIENCE
-    while not wanted(listing := await provider.list()):
-        assert time.monotonic() < deadline, f"the listing stays {listing}"
-        await asyncio.sleep(0.05)
-    return listing
+    for pause in pauses(_PATIENCE, 0.05):
+        await asyncio.sleep(pause)
+        if wanted(listing := await provider.list()):
+            return listing
+    raise AssertionError(f"the listing stays {listing}")
 
 
 def _nodes(orders: Sequence[Order]) -> list[str]:

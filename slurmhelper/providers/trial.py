@@ -13,6 +13,7 @@ from slurmhelper.errors import Failure
 from slurmhelper.model.group import Group
 from slurmhelper.model.instance import CONSOLE_LIMIT
 from slurmhelper.providers.contract import Instance, Order, Provider, ProviderError, Status
+from slurmhelper.timing import pauses
 
 T = TypeVar("T")
 
@@ -99,11 +100,12 @@ class Trial:
             raise Failure("create did not answer with one instance for each node")
         self._say(f"Created {self._made[0].id} in {time.monotonic() - began:.1f}s.")
         wanted = _keys(self._made)
-        deadline = time.monotonic() + self._provider.options.listing_lag
-        while wanted - _keys(listed := await self._list()):
-            if time.monotonic() > deadline:
-                raise Failure(f"{self._made[0].id} was created, but is not listed")
-            await asyncio.sleep(_PAUSE)
+        for pause in pauses(self._provider.options.listing_lag, _PAUSE):
+            await asyncio.sleep(pause)
+            if wanted <= _keys(listed := await self._list()):
+                break
+        else:
+            raise Failure(f"{self._made[0].id} was created, but is not listed")
         self._unsure = False
         for each in listed:
             self._say(f"Listed {each.node}: {each.status}, at {each.address or 'no address yet'}.")

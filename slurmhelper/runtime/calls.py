@@ -24,6 +24,7 @@ from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.consoles import read_before_deletion
 from slurmhelper.runtime.templates import follow_template
 from slurmhelper.runtime.writer import Writer
+from slurmhelper.timing import wait_for_event
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -188,9 +189,7 @@ class ProviderCalls:
             failures = 0
             await asyncio.sleep(max(_LEAST_GAP, (monotonic() - began) / 2))
             while (left := began + interval - monotonic()) > _LEAST_GAP:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(left, _WATCH_INTERVAL)):
-                        await nudge.wait()
+                await wait_for_event(nudge, min(left, _WATCH_INTERVAL))
                 if nudge.is_set() or state.watches(name):
                     break
 

@@ -1,7 +1,6 @@
 """Holding a job's prolog until its nodes have registered, so that Slurm starts it at once."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Serving
 from slurmhelper.model.states import State
+from slurmhelper.timing import wait_for_event
 
 
 def must_wait(state: ClusterState, job: int, nodes: Iterable[str]) -> bool:
@@ -54,9 +54,7 @@ class Prologs:
         self._waiting[ready] = _Prolog(job, nodes)
         nodesets = self._state.settings.nodesets.values()
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(each.boot_timeout for each in nodesets) + 60):
-                    await ready.wait()
+            await wait_for_event(ready, max(each.boot_timeout for each in nodesets) + 60)
         finally:
             del self._waiting[ready]
         return True

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from pathlib import Path
 
 from slurmhelper import hostlist, program
+from slurmhelper.chunks import chunks
 from slurmhelper.config.settings import Slurm
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState
@@ -114,8 +115,7 @@ class Commands:
         return {n: said for n, said in parse_check_reports(text, self._delimiter) if n in nodes}
 
     async def clear_comments(self, nodes: Sequence[str]) -> None:
-        for first in range(0, len(nodes), _NAMES_PER_UPDATE):
-            some = hostlist.fold(nodes[first : first + _NAMES_PER_UPDATE])
+        for some in map(hostlist.fold, chunks(nodes, _NAMES_PER_UPDATE)):
             await self.run("scontrol", "update", f"NodeName={some}", "Comment=")
 
     async def _sinfo(self, fields: Sequence[str], *options: str) -> str:
@@ -216,8 +216,7 @@ class Commands:
         # scontrol strips one pair of quotes, so a reason that has its own keeps them.
         why = [f'Reason="{reason}"'] if reason else []
         errors = []
-        for first in range(0, len(names), _NAMES_PER_UPDATE):
-            nodes = hostlist.fold(names[first : first + _NAMES_PER_UPDATE])
+        for nodes in map(hostlist.fold, chunks(names, _NAMES_PER_UPDATE)):
             try:
                 await self.run("scontrol", "update", f"NodeName={nodes}", f"State={state}", *why)
             except SlurmError as error:
@@ -228,14 +227,12 @@ class Commands:
     async def label_nodes(self, key: str, values: Mapping[str, str]) -> None:
         """Set a field such as NodeAddr, which Slurm reads as a list with an item for each node."""
         names = list(values)
-        for first in range(0, len(names), 200):
-            some = names[first : first + 200]
+        for some in chunks(names, 200):
             listed = ",".join(values[name] for name in some)
             await self.run("scontrol", "update", f"NodeName={','.join(some)}", f"{key}={listed}")
 
     async def set_weight(self, nodes: Sequence[str], weight: int) -> None:
-        for first in range(0, len(nodes), _NAMES_PER_UPDATE):
-            some = hostlist.fold(nodes[first : first + _NAMES_PER_UPDATE])
+        for some in map(hostlist.fold, chunks(nodes, _NAMES_PER_UPDATE)):
             await self.run("scontrol", "update", f"NodeName={some}", f"Weight={weight}")
 
     async def reservations(self) -> dict[str, Reservation]:

@@ -20,6 +20,7 @@ from slurmhelper.model.job_states import ENDED
 from slurmhelper.model.nodes import OUR_REASON, NodeView, Power
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
+from slurmhelper.timing import pauses
 
 _REASON = f"{OUR_REASON}provider test"
 _PATIENCE = 90.0  # for Slurm to take the nodes back
@@ -134,16 +135,17 @@ class TrialNodes:
         await self._slurm.run("scancel", f"--reservation={self._reservation}")
         await self._clear_reports()
         await self._slurm.label_nodes("NodeAddr", {name: name for name in self._addresses})
-        deadline = time.monotonic() + _PATIENCE
-        while not all(map(_is_back, (nodes := await self._views()).values())):
-            if time.monotonic() > deadline:
-                raise Failure(f"Slurm does not power {self._listed} down")
+        for pause in pauses(_PATIENCE, _PAUSE):
+            await asyncio.sleep(pause)
+            if all(map(_is_back, (nodes := await self._views()).values())):
+                break
             for name, node in nodes.items():
                 for state in _way_back(node):
                     reason = _REASON if state is NodeState.DOWN else ""
                     with contextlib.suppress(SlurmError):  # The daemon may have come first.
                         await self._slurm.update_nodes([name], state, reason)
-            await asyncio.sleep(_PAUSE)
+        else:
+            raise Failure(f"Slurm does not power {self._listed} down")
         for name, reason in self._drained_for.items():
             await self._slurm.update_nodes([name], NodeState.DRAIN, reason)
 

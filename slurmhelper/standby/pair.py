@@ -29,6 +29,7 @@ from slurmhelper.standby.presence import Note, Presence
 from slurmhelper.store import files
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME, StoreError
+from slurmhelper.timing import wait_for_event
 
 log = structlog.get_logger()
 
@@ -217,9 +218,7 @@ class Pair:
         return standing
 
     async def _until_confirmed(self, patience: float = _BEAT) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                await self._confirmed.wait()
+        await wait_for_event(self._confirmed, patience)
 
     async def _exchange_notes(self) -> None:
         problem = next(iter(self.problems.values()), "")[:150] or None

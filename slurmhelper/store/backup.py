@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from slurmhelper import atomic
 from slurmhelper.errors import BadInput
 from slurmhelper.store import files, installation
 from slurmhelper.store.files import FILE_NAME, StoreError
@@ -158,5 +159,5 @@ def _copy(snapshot: Snapshot, state_dir: Path, target: Path, now: float) -> int:
             noted = [json.dumps(asdict(origin))]
             copy.execute("INSERT OR REPLACE INTO facts VALUES ('origin', ?)", noted)
             row = copy.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
-        files.put_in_place(draft, target)
+        atomic.put_in_place(draft, target)
     return int(row[0]) if row else 0

@@ -43,21 +43,6 @@ def make_folder(path: Path) -> None:
             os.chown(path, parent.st_uid, parent.st_gid)
 
 
-def put_in_place(draft: Path, target: Path) -> None:
-    """Renames a finished file, so that a power cut leaves the old one or the whole new one."""
-    _sync(draft)
-    draft.replace(target)
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def keep_private(store: Path) -> None:
     """Costs and console logs are for administrators. SQLite's other files take this mode."""
     with contextlib.suppress(OSError):  # Opening it will say what is wrong.

@@ -4,13 +4,12 @@ It is a file of its own in `state_dir`. So it outlives a lost store, and a pair 
 second file names the hosts that use the folder, so that a clone of a controller's disk is noticed.
 """
 
-import contextlib
-import os
 import re
 import secrets
 from collections.abc import Collection
 from pathlib import Path
 
+from slurmhelper import atomic
 from slurmhelper.store import files
 from slurmhelper.store.files import StoreError
 
@@ -69,12 +68,9 @@ def write(state_dir: Path, id: str) -> str:
 
 
 def _replace(path: Path, line: str) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        files.create(draft)
-        draft.write_text(f"{line}\n", encoding="utf-8")
-        files.put_in_place(draft, path)
+        with atomic.replacing(path, durable=True, shared=True) as draft:
+            files.create(draft)
+            draft.write_text(f"{line}\n", encoding="utf-8")
     except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
         raise StoreError(f"cannot write {path}: {error.strerror}") from None

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC
 from pathlib import Path
 
+from slurmhelper import atomic
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.store import backup, files, installation
 from slurmhelper.store.database import Database
@@ -41,7 +42,7 @@ def restore(source: Path, state_dir: Path, cluster: str, *, take_over: bool) -> 
                 installation.write(state_dir, origin.installation)
             replaced = _set_aside(store)
             _give_away(draft, state_dir)
-            files.put_in_place(draft, store)
+            atomic.put_in_place(draft, store)
     except InUse:
         raise Failure(
             f"a daemon uses {state_dir}. Stop it on every controller first: "

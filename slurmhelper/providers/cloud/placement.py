@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from slurmhelper.providers.batches import by_job, chunks, finish_all
+from slurmhelper.chunks import chunks
+from slurmhelper.providers.batches import by_job, finish_all
 from slurmhelper.providers.cloud.launches import SHORTAGES, Launches
 from slurmhelper.providers.cloud.packing import Job, Search, pack
 from slurmhelper.providers.cloud.places import FullPlaces

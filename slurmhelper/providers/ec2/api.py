@@ -14,7 +14,8 @@ import botocore.loaders
 import botocore.parsers
 import botocore.session
 
-from slurmhelper.providers.batches import chunks, finish_all
+from slurmhelper.chunks import chunks
+from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.contract import FaultKind, ProviderError
 from slurmhelper.providers.ec2.options import Ec2Settings
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
-from slurmhelper.providers.batches import chunks, finish_all
+from slurmhelper.chunks import chunks
+from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.contract import FaultKind, ProviderError
 from slurmhelper.providers.ec2 import readings, tags
 from slurmhelper.providers.ec2.api import IDS_PER_REQUEST, Api, AwsError, Reply

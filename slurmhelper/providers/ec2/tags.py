@@ -3,8 +3,8 @@ and its launch index says which of them it is."""
 
 from collections.abc import Mapping, Sequence
 
+from slurmhelper.chunks import chunks
 from slurmhelper.config.settings import Settings
-from slurmhelper.providers.batches import chunks
 
 CLUSTER = "slurmhelper:cluster"
 INSTALLATION = "slurmhelper:installation"

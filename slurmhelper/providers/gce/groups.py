@@ -20,6 +20,7 @@ from slurmhelper.providers.gce.names import Names, last_part
 from slurmhelper.providers.gce.options import GceSettings
 from slurmhelper.providers.gce.project import Project
 from slurmhelper.providers.web import Json
+from slurmhelper.timing import pauses
 
 _FIRST_ANSWER = 120.0  # After this long, a refusal is left to the listings.
 _LONGEST_PAUSE = 5.0
@@ -60,16 +61,15 @@ class Groups:
         return Launched(hosts_of(name, about, Status.QUEUED if about.wait else Status.STARTING))
 
     async def _await_capacity(self, name: str, about: Description) -> None:
-        deadline, pause = time.monotonic() + _FIRST_ANSWER, 0.1
         path = self._parts.group(about.zone, name)
-        while time.monotonic() < deadline:
+        for pause in pauses(_FIRST_ANSWER, 0.2, _LONGEST_PAUSE):
+            await asyncio.sleep(pause)
             group = await self.api.call("GET", path, fields=GROUP_FIELDS)
             host = self._read(group, about, await self._parts.vms(about.zone, name))[0]
             if host.fault:
                 raise ProviderError(host.fault.kind, host.fault.message)
             if host.status is not Status.QUEUED:
                 return
-            await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
 
     async def list(self) -> Sequence[Instance]:
         zones = await finish_all(map(self._list, dict.fromkeys(self._options.zones)))

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmhelper.timing import pauses
+
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 
@@ -87,10 +89,11 @@ class Kept:
 
 def stop(programs: Iterable[Kept], timeout: float = 60) -> None:
     """Return once they and all their descendants are gone."""
-    left, deadline = list(programs), time.monotonic() + timeout
-    while left := [each for each in left if each.alive]:
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"the processes of {left[0].folder} do not end")
+    left = list(programs)
+    for pause in pauses(timeout, 0.02):
+        time.sleep(pause)
+        if not (left := [each for each in left if each.alive]):
+            return
         for each in left:
             each.terminate()
-        time.sleep(0.02)
+    raise TimeoutError(f"the processes of {left[0].folder} do not end")

@@ -6,13 +6,13 @@ time. They share no lock, because a frozen daemon that held it would stop its st
 
 import contextlib
 import json
-import os
 import shutil
 import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from slurmhelper import atomic
 from slurmhelper.providers.contract import Fault, FaultKind, Instance, Status, Window
 from slurmhelper.providers.local.kept import Kept
 
@@ -21,10 +21,8 @@ NO_CAPACITY = Fault(FaultKind.NO_CAPACITY, "the provider has no capacity")
 
 def write_json(path: Path, document: Any) -> None:
     """Does nothing if the instance has been deleted."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError), atomic.replacing(path, shared=True) as draft:
         draft.write_text(json.dumps(document))
-        os.replace(draft, path)
 
 
 @dataclass

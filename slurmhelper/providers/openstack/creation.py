@@ -7,7 +7,7 @@ shortage shows only afterwards, as a server in ERROR.
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from slurmhelper.config.settings import Settings
@@ -27,6 +27,7 @@ from slurmhelper.providers.openstack.options import OpenStackSettings
 from slurmhelper.providers.openstack.readings import Server
 from slurmhelper.providers.openstack.requests import Blueprint
 from slurmhelper.providers.openstack.servers import Servers
+from slurmhelper.timing import pauses
 
 _PATIENCE = 60.0  # for the scheduler, and for a deletion
 _LONGEST_PAUSE = 2.0
@@ -134,10 +135,10 @@ class Creator:
 
     async def _scheduled(self, server: Server) -> Server:
         """If the scheduler takes too long, a listing brings its verdict."""
-        for pause in _pauses():
+        for pause in pauses(_PATIENCE, 0.1, _LONGEST_PAUSE):
             if not readings.awaits_host(server):
                 break
-            await asyncio.sleep(pause)
+            await asyncio.sleep(pause or 0.1)  # The server has only just been read.
             try:
                 seen = await self._servers.get(server["id"])
             except ProviderError as error:
@@ -156,23 +157,16 @@ class Creator:
 
         async def one(id: str) -> None:
             await self._servers.delete(id)
-            for pause in _pauses():
+            for pause in pauses(_PATIENCE, 0.1, _LONGEST_PAUSE):
+                await asyncio.sleep(pause)
                 if not await self._servers.get(id):
                     return
-                await asyncio.sleep(pause)
             raise ProviderError(FaultKind.TRANSIENT, f"Nova is still deleting the server {id}")
 
         try:
             await finish_all(one(each["id"]) for each in servers)
         except ProviderError as error:
             raise error.unsure() from None
-
-
-def _pauses() -> Iterator[float]:
-    deadline, pause = time.monotonic() + _PATIENCE, 0.1
-    while time.monotonic() < deadline:
-        yield pause
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
 def _error(fault: Fault) -> ProviderError:

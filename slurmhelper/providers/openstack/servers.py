@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from slurmhelper.providers.batches import chunks, finish_all
+from slurmhelper.chunks import chunks
+from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.contract import FaultKind, ProviderError
 from slurmhelper.providers.openstack import labels, readings
 from slurmhelper.providers.openstack.api import Api, ApiError

@@ -12,6 +12,7 @@ from slurmhelper.config.settings import Settings
 from slurmhelper.errors import Failure
 from slurmhelper.model.states import State
 from slurmhelper.site.apply.services import Service
+from slurmhelper.timing import pauses
 
 _TAKEOVER = 30.0
 
@@ -86,10 +87,11 @@ class Daemon:
 
     def reload(self) -> list[str]:
         """Returns the keys that only a restart brings into force."""
-        deadline = time.monotonic() + _TAKEOVER
         # It has stepped down if its slurmctld has started again as the backup.
-        while ask(self._socket, GetHealth()).role == "standby" and time.monotonic() < deadline:
-            time.sleep(0.3)
+        for pause in pauses(_TAKEOVER, 0.3):
+            time.sleep(pause)
+            if ask(self._socket, GetHealth()).role != "standby":
+                break
         return ask(self._socket, ReloadSettings(applied=True)).restart
 
     def restart(self) -> bool:

@@ -16,6 +16,7 @@ from slurmhelper.site.apply.live import Live, read_live
 from slurmhelper.site.apply.services import Service
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
+from slurmhelper.timing import pauses
 
 _PATIENCE = 120.0
 
@@ -95,14 +96,15 @@ class Slurmctld:
         return self._service is not None and self._service.has_ended()
 
     def _await(self, faults: Callable[[Live], Iterable[object]]) -> Live:
-        deadline = time.monotonic() + self._patience
-        while not (live := self.read()) or not live.has_read_slurm_conf:
+        for pause in pauses(self._patience, 0.2):
+            time.sleep(pause)
+            if (live := self.read()) and live.has_read_slurm_conf:
+                break
             if self._has_ended():
                 raise Failure("slurmctld has ended: see its log")
-            if time.monotonic() > deadline:
-                state = "still runs with other files" if live else "does not answer"
-                raise Failure(f"slurmctld {state}: see its log")
-            time.sleep(0.2)
+        else:
+            state = "still runs with other files" if live else "does not answer"
+            raise Failure(f"slurmctld {state}: see its log")
         if found := [str(each) for each in faults(live)]:
             raise Failure("\n".join(found))
         return live

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmhelper import atomic
 from slurmhelper.config.settings import LOCAL_NPU_FILE, Settings
 from slurmhelper.errors import BadInput, Failure
 from slurmhelper.model.capabilities import Capabilities
@@ -138,32 +139,19 @@ def write(rendering: Rendering) -> None:
         # The public interface lets a site include our part under Slurm's own name for the file.
         link, part = rendering.places.folder / name, rendering.places.part_of(name)
         if part in rendering.files and (not link.exists() or is_ours(read_text(link))):
-            _link(link, part.name)
-
-
-def _link(path: Path, target: str) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(target)
-    draft.replace(path)
+            with atomic.replacing(link) as draft:
+                draft.symlink_to(part.name)
 
 
 def replace_file(path: Path, text: str, mode: int, owner: tuple[int, int] | None = None) -> None:
     """Slurm may read or run the file at any moment, so it is replaced in one step."""
-    draft = path.with_name(f".{path.name}.new")
     try:
         _make_folder(path.parent)
-        try:
-            with draft.open("wb") as file:
-                file.write(text.encode(errors="surrogateescape"))
-                file.flush()
-                os.fsync(file.fileno())
+        with atomic.replacing(path, durable=True) as draft:
+            draft.write_bytes(text.encode(errors="surrogateescape"))
             if owner and os.geteuid() == 0:
                 os.chown(draft, *owner)
             draft.chmod(mode)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise Failure(f"cannot write {path}: {error.strerror}") from None
 
