@@ -10,7 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from slurmhelper.model.jobs import Allocation, JobRun
+from slurmhelper.model.jobs import Allocation, Job, JobRun
+
+
+def last_runs(jobs: Iterable[Job], asked_at: float) -> list[JobRun]:
+    """Returns the last run of each job that has begun, with the sum of its suspensions. `asked_at`
+    must not be later than squeue ran, or every job would seem to have paused."""
+    return [
+        replace(run, suspended=max(min(run.end, asked_at) - run.start - job.time_used, 0))
+        for job in jobs
+        if (run := job.last_run)
+    ]
 
 
 class Sightings:

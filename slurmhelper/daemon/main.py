@@ -33,6 +33,7 @@ from slurmhelper.slurm.client import connect
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.job_changes import JobCommands
 from slurmhelper.slurm.jobs import QueueReader
+from slurmhelper.slurm.runs import RunHistory
 from slurmhelper.standby.controllers import OwnController
 from slurmhelper.standby.follower import Standby
 from slurmhelper.standby.pair import Pair, await_standby, runs_alone
@@ -150,6 +151,7 @@ class _Daemon:
             store=store,
             slurm=slurm,
             queue=QueueReader(slurm),
+            history=RunHistory(slurm),
             job_changes=JobCommands(slurm),
             clock=SystemClock(),
             open_providers=partial(open_providers, id=installation.establish(settings.state_dir)),

@@ -48,7 +48,6 @@ from slurmhelper.errors import Failure
 from slurmhelper.events.publisher import Publisher
 from slurmhelper.runtime import watchdog
 from slurmhelper.runtime.account_stops import AccountStops
-from slurmhelper.runtime.accounting import Accounting
 from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.runtime.steering import Steering
 from slurmhelper.slurm.commands import Commands
@@ -81,7 +80,6 @@ class Service:
         self._store = store
         self._slurm = slurm
         self._steering = Steering(runtime, slurm, shared=bool(pair))
-        self._accounting = Accounting(runtime, slurm)
         self._account_stops = AccountStops(runtime.writer, slurm)
         self._warm = WarmNodes(state)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
@@ -117,7 +115,7 @@ class Service:
             GetStatus: lambda _: status.status(self._state, self._health()),
             GetEvents: archive.events,
             GetHistory: archive.history,
-            GetCost: partial(cost_report, writer, self._store, self._accounting),
+            GetCost: partial(cost_report, writer, self._store, self._runtime.accounting),
             Explain: partial(explain, self._runtime, self._steering),
             ReloadSettings: self._reloader.reload,
             CheckReload: self._reloader.check,
@@ -146,7 +144,6 @@ class Service:
                     self._runtime.run(),
                     control.run(listener),
                     self._steering.run(),
-                    self._accounting.run(),
                     self._account_stops.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
@@ -226,7 +223,6 @@ class Service:
         found["broker"] = self._publisher.problem if self._publisher else None
         found["steering"] = None if found["slurm"] else self._steering.problem
         found["faulty NPUs"] = None if found["slurm"] else self._steering.placeholders.problem
-        found["chargeback"] = None if found["slurm"] else self._accounting.problem
         found["budgets"] = None if found["slurm"] else self._account_stops.problem
         for task, problem in self._runtime.runner.problems.items():
             cause = found[_DEPENDS_ON.get(task, "slurm")]  # One fault gets one line.

@@ -106,6 +106,8 @@ class Job:
     submitted: int = 0
     starts_at: int = 0  # for a pending job, Slurm's estimate, or 0
     nodes: str = ""
+    last_run: JobRun | None = None  # None until it has begun
+    time_used: float = 0  # in seconds, without its suspensions
 
     @property
     def pending(self) -> bool:

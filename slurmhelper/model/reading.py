@@ -19,7 +19,8 @@ class Fields(Flag):
     PLACEMENT = auto()  # its name, QOS and preferred features
     EXCLUSIONS = auto()  # Before Slurm 24.05, these take a second squeue.
     THROTTLE = auto()  # of an array. It takes a second squeue.
-    ALL = STANDING | REQUEST | COMMENT | PLACEMENT | EXCLUSIONS | THROTTLE
+    ALL = STANDING | REQUEST | COMMENT | PLACEMENT | EXCLUSIONS | THROTTLE  # that steering needs
+    LAST_RUN = auto()  # what it has held. Asked for alone, it leaves out the waiting jobs.
 
 
 @dataclass(frozen=True)

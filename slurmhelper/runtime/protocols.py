@@ -1,6 +1,6 @@
 """What the runtime needs of the world. The simulation gives it another world."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from slurmhelper.controller.changes import Changes
@@ -8,7 +8,7 @@ from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.effects import NodeState, Recipient
 from slurmhelper.model.events import StoredEvent
 from slurmhelper.model.instance import Window
-from slurmhelper.model.jobs import Allocation, Job, JobState
+from slurmhelper.model.jobs import Allocation, Job, JobRun, JobState
 from slurmhelper.model.nodes import Inspection, NodeFacts, NodeView, Reservation
 from slurmhelper.model.patches import Keys
 from slurmhelper.model.reading import Fields
@@ -83,6 +83,16 @@ class Queue(Protocol):
 
     async def with_licence(self, name: str) -> list[Job]:
         """The pending jobs that ask for it."""
+
+
+class History(Protocol):
+    """For chargeback: what a reading of the queue cannot tell of the past."""
+
+    async def accounted(self, start: float, end: float) -> list[JobRun]:
+        """Every run that slurmdbd has in that time."""
+
+    async def resize_times(self, jobs: Iterable[int]) -> Mapping[int, float]:
+        """When each of these jobs was last resized."""
 
 
 class JobChanges(Protocol):

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 _REST = 20  # How many times the cost of a turn passes before the next.
 _LONGEST_REST = 60.0
-_LEEWAY = 0.001  # so that a timer that fires a hair early does not cost a second turn
+LEEWAY = 0.001  # so that a timer that fires a hair early does not cost a second turn
 
 
 class Next(NamedTuple):
@@ -150,7 +150,7 @@ class _Reconciling:
             return Next(interval, worked=False)
         if not (need := await self._current_need()):
             return Next(interval)
-        if (wait := feed.time_until(need, self._last_turn)) > _LEEWAY:
+        if (wait := feed.time_until(need, self._last_turn)) > LEEWAY:
             return Next(min(wait, interval), worked=False)
         try:
             await self._reconcile(need)

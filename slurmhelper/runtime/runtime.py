@@ -14,11 +14,12 @@ from slurmhelper.controller.waits import Waits
 from slurmhelper.errors import Failure
 from slurmhelper.model.record import Action
 from slurmhelper.providers.contract import Provider
+from slurmhelper.runtime.accounting import Accounting
 from slurmhelper.runtime.feed import Feed
 from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.runtime.loop import Loop
 from slurmhelper.runtime.outbox import StoredOutbox
-from slurmhelper.runtime.protocols import Clock, JobChanges, Queue, Slurm, Store
+from slurmhelper.runtime.protocols import Clock, History, JobChanges, Queue, Slurm, Store
 from slurmhelper.runtime.runner import Runner
 from slurmhelper.runtime.writer import Writer
 
@@ -37,6 +38,7 @@ class Runtime:
         store: Store,
         slurm: Slurm,
         queue: Queue,
+        history: History,
         job_changes: JobChanges,
         clock: Clock,
         open_providers: OpenProviders,
@@ -51,6 +53,7 @@ class Runtime:
         self.writer.listeners.append(self.waits.note_commit)
         self.runner.add_reconciler(JobComments(self.waits))
         self.runner.add_reconciler(BootAhead())
+        self.accounting = Accounting(self.runner, history)
         self.outbox = StoredOutbox(self.writer, store)
         self._open_providers = open_providers
         self._reloaded = asyncio.Event()

@@ -11,9 +11,10 @@ from dataclasses import replace
 from slurmhelper import hostlist, program
 from slurmhelper.model.jobs import Job, Share
 from slurmhelper.model.reading import Fields
+from slurmhelper.slurm import runs
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
-from slurmhelper.slurm.squeue import Squeue
+from slurmhelper.slurm.squeue import Squeue, megabytes
 
 _COLUMNS = {
     # The task comes first, since the rows of one record differ in nothing else.
@@ -33,10 +34,10 @@ _COLUMNS = {
     Fields.COMMENT: ("admin_comment",),
     Fields.PLACEMENT: ("Name", "QOS", "Prefer"),
     Fields.EXCLUSIONS: ("ExcNodes",),
+    Fields.LAST_RUN: runs.COLUMNS,
 }
-FIELDS = tuple(column for columns in _COLUMNS.values() for column in columns)
+FIELDS = tuple(dict.fromkeys(column for columns in _COLUMNS.values() for column in columns))
 _NOTHING = ("(null)", "N/A")
-_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _THROTTLES_LAST = 30.0
 _THROTTLES_KEPT = 600.0
 _SCOPES_KEPT = 3
@@ -63,7 +64,8 @@ class QueueReader:
             return []
         only = [f"--partition={','.join(sorted(partitions))}"] if partitions else []
         squeue, scope = self._squeue(fields), (fields, *only)
-        rows = await _rows(squeue, only, timeout)
+        states = runs.BEGUN if fields is Fields.LAST_RUN else "all"
+        rows = await _rows(squeue, only, timeout, states)
         known = self._known.get(scope, {})
         found = await program.in_thread(_records, squeue, rows, known)
         if Fields.EXCLUSIONS in fields and "ExcNodes" not in squeue.fields:
@@ -104,7 +106,7 @@ class QueueReader:
                 name for group, names in _COLUMNS.items() if group in shown for name in names
             ]
             columns += ["Exclusive"] * (Fields.REQUEST in fields and slurm.formats_exclusive)
-            self._squeues[fields] = Squeue(self._slurm, columns)
+            self._squeues[fields] = Squeue(self._slurm, list(dict.fromkeys(columns)))
         return self._squeues[fields]
 
     async def _with_exclusions(
@@ -138,9 +140,11 @@ class QueueReader:
         return [replace(j, throttle=limits[j.array]) if limits.get(j.array) else j for j in jobs]
 
 
-async def _rows(squeue: Squeue, only: Sequence[str], timeout: float | None = None) -> list[str]:
+async def _rows(
+    squeue: Squeue, only: Sequence[str], timeout: float | None = None, states: str = "all"
+) -> list[str]:
     # Without --array, squeue merges an array's tasks whatever their requests are.
-    options = ("--array", "--noconvert", "--sort=i", "--states=all", *only)
+    options = ("--array", "--noconvert", "--sort=i", f"--states={states}", *only)
     return await squeue.rows(*options, timeout=timeout)
 
 
@@ -189,6 +193,7 @@ def _job(row: dict[str, str]) -> Job:
     total = sum(megabytes(each) for each in re.findall(r"(?:^|,)mem=([^,]*)", row["tres-alloc"]))
     per_cpu = least > 0 and total > 1.4 * least * count
     nodes: Sequence[str] = hostlist.expand(row["NodeList"]) if row["NodeList"] else ()
+    run = runs.last_run(label, row) if "TimeUsed" in row else None
     return Job(
         id=int(row["JobID"]),
         label=label,
@@ -227,12 +232,9 @@ def _job(row: dict[str, str]) -> Job:
         submitted=number("SubmitTime"),
         starts_at=number("StartTime"),
         nodes=row["NodeList"],
+        last_run=run,
+        time_used=runs.seconds(row["TimeUsed"]) if run else 0,
     )
-
-
-def megabytes(text: str) -> int:
-    found = re.fullmatch(r"([0-9.]+)([KMGTP]?)", text)
-    return int(float(found[1]) * _UNITS[found[2]]) if found else 0
 
 
 def _seconds(limit: str) -> int | None:

@@ -1,29 +1,24 @@
 """The runs of jobs in a stretch of time, from slurmctld's memory and from slurmdbd."""
 
-import asyncio
 import contextlib
 import math
 import re
 import secrets
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from slurmhelper import hostlist
+from slurmhelper import hostlist, program
 from slurmhelper.model.job_states import holds_nodes
-from slurmhelper.model.jobs import JobRun
+from slurmhelper.model.jobs import Job, JobRun
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
-from slurmhelper.slurm.jobs import megabytes
-from slurmhelper.slurm.squeue import Squeue
+from slurmhelper.slurm.squeue import megabytes
 
-# Not CONFIGURING: Slurm sets such a job's start anew once its nodes are up.
-_STATES = "R,S,ST,CG,CD,CA,F,TO,NF,PR,BF,DL,OOM"
-_SQUEUE = (
-    *("JobID", "JobArrayID", "UserID", "UserName", "StartTime", "EndTime", "tres-alloc"),
-    *("NodeList", "State", "tres-per-node", "tres-per-job", "tres-per-task", "NumTasks", "Account"),
-    "TimeUsed",
+BEGUN = "R,S,ST,CG,CD,CA,F,TO,NF,PR,BF,DL,OOM"
+COLUMNS = (
+    *("UserName", "StartTime", "EndTime", "tres-alloc", "tres-per-node", "tres-per-job"),
+    *("tres-per-task", "NumTasks", "Account", "TimeUsed"),
 )
 _SACCT = "JobIDRaw,JobID,UID,User,Start,End,AllocTRES,NodeList,Account,State,ElapsedRaw"
 _DURATION = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)")
@@ -32,56 +27,57 @@ _ACCELERATOR = re.compile(
 )
 
 
-async def remembered(slurm: Commands) -> list[JobRun]:
-    """The last run of each job that has begun and lasts, or has ended within MinJobAge."""
-    squeue, asked_at = Squeue(slurm, _SQUEUE), math.floor(time.time())
-    rows = map(squeue.cells, await squeue.rows("--local", f"--states={_STATES}"))
-    return await asyncio.to_thread(list, parse_squeue(rows, asked_at))
+class RunHistory:
+    """What a reading of the queue cannot tell of the past."""
 
+    def __init__(self, slurm: Commands) -> None:
+        self._slurm = slurm
 
-async def accounted(slurm: Commands, start: float, end: float) -> list[JobRun]:
-    """Every run in that time, with those of jobs that were requeued."""
-    delimiter = f"x{secrets.token_hex(6)}"
-    first, last = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%dT%H:%M:%S}" for t in (start, end + 1))
-    text = await slurm.run(
-        *("sacct", "--allusers", "--local", "--allocations", "--duplicates", "--state=RUNNING"),
-        *(f"--starttime={first}", f"--endtime={last}", f"--format={_SACCT}"),
-        *("--noheader", "--parsable2", f"--delimiter={delimiter}"),
-        settings={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"},
-    )
-    rows = (row.split(delimiter) for row in text.splitlines())
-    return await asyncio.to_thread(list, parse_sacct(rows))
-
-
-async def resize_times(slurm: Commands, jobs: Iterable[int]) -> dict[int, float]:
-    """Returns when each of these jobs was last resized. squeue cannot print that time."""
-    found: dict[int, float] = {}
-    for job in jobs:
-        with contextlib.suppress(SlurmError):  # It may have been forgotten meanwhile.
-            shown = await slurm.run(
-                "scontrol", "show", "job", str(job), settings={"SLURM_TIME_FORMAT": "%s"}
-            )
-            if moment := re.search(r"(?m)^ +ResizeTime=([0-9]+)", shown):
-                found[job] = int(moment[1])
-    return found
-
-
-def parse_squeue(rows: Iterable[Sequence[str]], asked_at: float) -> Iterator[JobRun]:
-    """`asked_at` must not be later than squeue ran, or every job would seem to have paused."""
-    for row in rows:
-        if not row[4].isdecimal():
-            continue
-        state, per_node, per_job, per_task, tasks, account, used = row[8:]
-        run = _run(row[:8], account)
-        # A job's allocation shows its accelerators only if AccountingStorageTRES lists them.
-        asked = max(
-            _accelerators(per_node) * run.node_count,
-            _accelerators(per_job),
-            _accelerators(per_task) * int(tasks if tasks.isdecimal() else 1),
+    async def accounted(self, start: float, end: float) -> list[JobRun]:
+        """Asks slurmdbd for every run in that time, with those of jobs that were requeued."""
+        delimiter = f"x{secrets.token_hex(6)}"
+        first, last = (
+            f"{datetime.fromtimestamp(t, UTC):%Y-%m-%dT%H:%M:%S}" for t in (start, end + 1)
         )
-        end = math.inf if holds_nodes(state, run.nodes) else run.end
-        suspended = max(min(end, asked_at) - run.start - _seconds(used), 0)
-        yield replace(run, end=end, accelerators=run.accelerators or asked, suspended=suspended)
+        text = await self._slurm.run(
+            *("sacct", "--allusers", "--local", "--allocations", "--duplicates", "--state=RUNNING"),
+            *(f"--starttime={first}", f"--endtime={last}", f"--format={_SACCT}"),
+            *("--noheader", "--parsable2", f"--delimiter={delimiter}"),
+            settings={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"},
+        )
+        rows = (row.split(delimiter) for row in text.splitlines())
+        return await program.in_thread(lambda: list(parse_sacct(rows)))
+
+    async def resize_times(self, jobs: Iterable[int]) -> dict[int, float]:
+        """Returns when each of these jobs was last resized. squeue cannot print that time."""
+        found: dict[int, float] = {}
+        for job in jobs:
+            with contextlib.suppress(SlurmError):  # It may have been forgotten meanwhile.
+                shown = await self._slurm.run(
+                    "scontrol", "show", "job", str(job), settings={"SLURM_TIME_FORMAT": "%s"}
+                )
+                if moment := re.search(r"(?m)^ +ResizeTime=([0-9]+)", shown):
+                    found[job] = int(moment[1])
+        return found
+
+
+def last_run(label: str, row: Mapping[str, str]) -> JobRun | None:
+    """Reads a row of squeue. A CONFIGURING job has no run yet: Slurm sets its start anew once its
+    nodes are up."""
+    job = Job(0, label, state=row["State"], nodes=row["NodeList"])
+    if job.waits or not row["StartTime"].isdecimal():
+        return None
+    columns = ("UserID", "UserName", "StartTime", "EndTime", "tres-alloc", "NodeList")
+    run = _run([row["JobID"], label, *(row[name] for name in columns)], row["Account"])
+    tasks = int(row["NumTasks"]) if row["NumTasks"].isdecimal() else 1
+    # A job's allocation shows its accelerators only if AccountingStorageTRES lists them.
+    asked = max(
+        _accelerators(row["tres-per-node"]) * run.node_count,
+        _accelerators(row["tres-per-job"]),
+        _accelerators(row["tres-per-task"]) * tasks,
+    )
+    end = math.inf if holds_nodes(row["State"], run.nodes) else run.end
+    return replace(run, end=end, accelerators=run.accelerators or asked)
 
 
 def parse_sacct(rows: Iterable[Sequence[str]]) -> Iterator[JobRun]:
@@ -93,7 +89,7 @@ def parse_sacct(rows: Iterable[Sequence[str]]) -> Iterator[JobRun]:
             yield replace(run, suspended=suspended, resized=state == "RESIZING")
 
 
-def _seconds(used: str) -> float:
+def seconds(used: str) -> float:
     """Reads [[days-]hours:]minutes:seconds. squeue prints INVALID for more than a year."""
     if not (found := _DURATION.fullmatch(used)):
         return math.inf

@@ -1,10 +1,13 @@
 """squeue's text, with fields that users can set to anything."""
 
+import re
 import secrets
 from collections.abc import Sequence
 
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
+
+_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 
 class Squeue:
@@ -33,3 +36,8 @@ class Squeue:
         if len(cells := row.split(self.delimiter)[:-1]) != len(self.fields):
             raise SlurmError("squeue's answer is not in the form that was asked for")
         return cells
+
+
+def megabytes(text: str) -> int:
+    found = re.fullmatch(r"([0-9.]+)([KMGTP]?)", text)
+    return int(float(found[1]) * _UNITS[found[2]]) if found else 0

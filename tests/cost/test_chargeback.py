@@ -18,10 +18,11 @@ from slurmhelper.cost.meter import Period, Span, Usage, UsageKind
 from slurmhelper.cost.report import Days, by_payer
 from slurmhelper.model.facts import Facts
 from slurmhelper.model.jobs import JobRun
-from slurmhelper.slurm.runs import parse_sacct, parse_squeue
+from slurmhelper.slurm.runs import parse_sacct
 from slurmhelper.store.charges import read_charges, read_jobs
 from slurmhelper.store.database import Database
 from slurmhelper.store.usage import charged_total
+from tests.cost.squeue_rows import parse_squeue
 from tests.harness.driver import UP, Driver, settings
 
 EVER = Days()

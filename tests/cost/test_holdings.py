@@ -19,11 +19,12 @@ from slurmhelper.cost.report import Days, summarise
 from slurmhelper.model.jobs import Allocation
 from slurmhelper.model.phases import Booting
 from slurmhelper.model.timestamps import Now
-from slurmhelper.slurm.runs import parse_sacct, parse_squeue
+from slurmhelper.slurm.runs import parse_sacct
 from slurmhelper.store import backup
 from slurmhelper.store.database import Database
 from slurmhelper.store.files import FILE_NAME
 from slurmhelper.store.usage import read_usage
+from tests.cost.squeue_rows import parse_squeue
 from tests.cost.test_chargeback import SHAPE, paid, period, run
 from tests.harness.driver import UP, Driver, settings
 

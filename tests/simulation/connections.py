@@ -98,6 +98,9 @@ class SlurmConnection:
             nodes=",".join(job.nodes),
         )
 
+    async def resize_times(self, jobs):
+        return {}
+
     async def update_jobs(self, addresses, keys):
         def update():
             for name, _, value in (key.partition("=") for key in keys):

@@ -111,6 +111,7 @@ class World:
             store=StoreConnection(self),
             slurm=(slurm := SlurmConnection(self)),
             queue=slurm,
+            history=slurm,
             job_changes=slurm,
             clock=self,
             open_providers=open_providers,
