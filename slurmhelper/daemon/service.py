@@ -143,7 +143,7 @@ class Service:
                 for each in (
                     self._runtime.run(),
                     control.run(listener),
-                    self._steering.run(),
+                    self._steering.gate.lift_at_exit(),
                     self._account_stops.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
@@ -198,11 +198,7 @@ class Service:
 
     async def _feed_watchdog(self) -> None:
         await watchdog.run(
-            lambda: {
-                "lifecycle": self._runtime.loop.beats,
-                "steering": self._steering.beats,
-                **self._runtime.runner.beats(),
-            },
+            lambda: {"lifecycle": self._runtime.loop.beats, **self._runtime.runner.beats()},
             lambda: self._state.settings.slurm,
             self._line,
         )

@@ -9,6 +9,7 @@ The feed never asks slurmdbd, so a slow one holds up only the feature that does.
 """
 
 import asyncio
+import contextlib
 import functools
 import math
 import operator
@@ -86,6 +87,12 @@ class Feed:
         for listener in self.listeners:
             listener()
         return reading
+
+    async def shared(self, need: Need, after: float, *, wait: bool) -> Reading | None:
+        """Returns what another feature has just had read, if that will do. It never reads. With
+        `wait`, a reading that is under way counts too."""
+        async with self._reading if wait else contextlib.nullcontext():
+            return self._usable(need, after)
 
     async def read_alone(self, need: Need, timeout: float | None = None) -> Reading:
         """Reads at once, and only what is needed. The caller bears the cost and sets the pace."""

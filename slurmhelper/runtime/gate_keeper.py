@@ -11,6 +11,7 @@ from slurmhelper.controller.inputs import Announce
 from slurmhelper.errors import Failure
 from slurmhelper.model.events import cluster_event
 from slurmhelper.model.nodes import Reservation
+from slurmhelper.runtime.runner import Next
 from slurmhelper.runtime.writer import Writer
 from slurmhelper.slurm import gate
 from slurmhelper.slurm.commands import Commands
@@ -18,7 +19,7 @@ from slurmhelper.slurm.errors import NoController, SlurmError
 
 log = structlog.get_logger()
 
-_FAREWELL = 10.0
+_TIME_TO_LIFT = 10.0
 # Without slurmctld no job waits for us, and the first that come after it are to be steered.
 # But this ends before the gate's lease can.
 _WITHOUT_CONTROLLER = gate.LEASE / 3
@@ -75,20 +76,24 @@ class GateKeeper:
             log.warning("NPU jobs start unsteered", why=why)
             await self._announce("steering_stopped", f"NPU jobs start unsteered: {why}")
 
-    async def run(self) -> None:
+    async def check(self) -> Next:
+        """Stops steering if no reading has succeeded for too long."""
+        since, limit = self._trying_since, self._slurm.timeout
+        if isinstance(self.error, NoController):
+            limit = max(limit, _WITHOUT_CONTROLLER)
+        if since and time.monotonic() > since + limit:
+            await self.stop(str(self.error or f"reading the queue takes over {limit:g}s"))
+            await self._step_aside()
+        return Next(min(self._slurm.timeout / 4, 2))
+
+    async def lift_at_exit(self) -> None:
+        """Waits until it is cancelled."""
         try:
-            while True:
-                await asyncio.sleep(min(self._slurm.timeout / 4, 2))
-                since, limit = self._trying_since, self._slurm.timeout
-                if isinstance(self.error, NoController):
-                    limit = max(limit, _WITHOUT_CONTROLLER)
-                if since and time.monotonic() > since + limit:
-                    await self.stop(str(self.error or f"reading the queue takes over {limit:g}s"))
-                    await self._step_aside()
+            await asyncio.Event().wait()
         finally:
             if self.held:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_FAREWELL):
+                    async with asyncio.timeout(_TIME_TO_LIFT):
                         await self.lift()
 
     async def _step_aside(self) -> None:

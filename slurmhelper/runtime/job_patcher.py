@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import structlog
 
+from slurmhelper.chunks import chunks
 from slurmhelper.model.effects import Recipient
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.patches import OWNED_FIELDS, JobPatch, Keys, Owner, Patched
@@ -95,7 +96,7 @@ class JobPatcher:
 
     def _batches(
         self, owner: Owner, patches: Iterable[JobPatch]
-    ) -> Iterator[tuple[Keys, list[Job]]]:
+    ) -> Iterator[tuple[Keys, Sequence[Job]]]:
         alike = defaultdict(list)
         for patch in patches:
             if self.is_due(owner, job := patch.job):
@@ -107,8 +108,7 @@ class JobPatcher:
         ):
             raise ValueError(f"{owner} may not change {', '.join(sorted(foreign))}")
         for (keys, _), jobs in alike.items():
-            for first in range(0, len(jobs), JOBS_PER_UPDATE):
-                yield keys, jobs[first : first + JOBS_PER_UPDATE]
+            yield from ((keys, some) for some in chunks(jobs, JOBS_PER_UPDATE))
 
     def _merged(self, owner: Owner, job: Job, keys: Keys, read_at: float) -> Keys | None:
         """Keeps what the other owner has written into the AdminComment since the reading. A

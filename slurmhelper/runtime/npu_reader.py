@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts, Reservation
 from slurmhelper.model.preemption import Preemption
 from slurmhelper.model.reading import Fields, Need
+from slurmhelper.model.reading import Reading as QueueReading
 from slurmhelper.npu.requests import GATE
 from slurmhelper.npu.steering.snapshot import Reading
 from slurmhelper.runtime.feed import Feed
@@ -19,6 +21,7 @@ from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.slurm.preemption import read_preemption
 
+NEED = Need(Fields.ALL)
 _LONGEST_READING = 300.0  # A reading that outlasts `slurm.timeout` still frees the gated jobs.
 _SELDOM = 60.0
 _RULES_LAST = 2.0  # for a job at the gate, whose ring may be for good
@@ -36,21 +39,30 @@ class NpuReader:
         self._preemption_read = -math.inf
         self._swept = -math.inf
 
-    async def glance(self) -> tuple[Mapping[str, NodeFacts], Mapping[str, Reservation]]:
-        """This costs the same however deep the queue is."""
+    async def read_nodes(self) -> tuple[Mapping[str, NodeFacts], Mapping[str, Reservation]]:
+        """Reads the NPU nodes and the reservations, at the same cost however deep the queue is."""
         slurm = self._slurm
         return await asyncio.gather(slurm.node_facts(self._placements.hosts), slurm.reservations())
 
-    async def read(self, *, at_leisure: bool = False) -> Reading:
-        nodes, reservations = await self.glance()
+    async def read(self, *, routine: bool = False, shared: QueueReading | None = None) -> Reading:
+        """`shared` is a reading of the whole queue, since before which no node has changed."""
+        nodes, reservations = await self.read_nodes()
         partitions = frozenset(name for facts in nodes.values() for name in facts.partitions)
-        before = list(self._state.placements)
-        queue = await self._feed.read_alone(Need(Fields.ALL, partitions), _LONGEST_READING)
-        jobs = await self._placements.with_devices(queue.jobs, before)
-        if at_leisure and time.monotonic() > self._swept + _SELDOM:
-            # An administrator can move a gated job to a partition without our nodes.
-            self._swept, gated = time.monotonic(), await self._feed.with_licence(GATE)
-            jobs += (job for job in gated if partitions.isdisjoint(job.partitions.split(",")))
+        # A run that is older than the reading, and is not in it, is forgotten.
+        before = [] if shared else list(self._state.placements)
+        queue = shared or await self._feed.read_alone(
+            Need(Fields.ALL, partitions), _LONGEST_READING
+        )
+        ours = functools.cache(lambda listed: not partitions.isdisjoint(listed.split(",")))
+        jobs = [job for job in queue.jobs if ours(job.partitions)] if shared else queue.jobs
+        jobs = await self._placements.with_devices(jobs, before)
+        # An administrator can move a gated job to a partition without our nodes.
+        if shared or (routine and time.monotonic() > self._swept + _SELDOM):
+            self._swept = time.monotonic()
+            others = shared.jobs if shared else await self._feed.with_licence(GATE)
+            jobs += (
+                j for j in others if GATE in j.licences and j.pending and not ours(j.partitions)
+            )
         return Reading(
             time.time(), jobs, nodes, reservations, await self._rules_for(jobs), queue.began
         )

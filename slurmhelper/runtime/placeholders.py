@@ -7,6 +7,7 @@ import structlog
 
 from slurmhelper.npu.requests import PLACEHOLDER, Gres
 from slurmhelper.npu.steering.faults import Guarding
+from slurmhelper.runtime.job_patcher import JobPatcher
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 
@@ -17,8 +18,9 @@ _PATIENCE = 60.0
 
 
 class Placeholders:
-    def __init__(self, slurm: Commands) -> None:
+    def __init__(self, slurm: Commands, patcher: JobPatcher) -> None:
         self._slurm = slurm
+        self._patcher = patcher
         self._awaited_since: dict[str, float] = {}
         self._given_up: dict[str, tuple[float, str]] = {}  # by node: until when, and why
         self._refusals: dict[str, str | None] = {}  # by partition that has a faulty NPU
@@ -53,7 +55,7 @@ class Placeholders:
                 except SlurmError as error:
                     known[name] = str(error)
                 else:
-                    await self._slurm.run("scancel", job.strip().partition(";")[0])
+                    await self._patcher.cancel(job.strip().partition(";")[0])
         self._refusals = known
 
     async def guard(self, guarding: Guarding, *, may_cancel: bool) -> None:
@@ -68,8 +70,8 @@ class Placeholders:
                 await self._submit(each.partition, *where, "--priority=TOP")
             except SlurmError as error:
                 self._give_up(each.node, str(error))
-        if guarding.cancel and may_cancel:
-            await self._slurm.run("scancel", *map(str, guarding.cancel))
+        for job in guarding.cancel if may_cancel else ():
+            await self._patcher.cancel(str(job))
 
     async def _submit(self, partition: str, *options: str) -> str:
         # A job's environment is stored and sent to its node, and ours may hold secrets.

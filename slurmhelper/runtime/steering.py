@@ -1,4 +1,10 @@
-"""The steering loop."""
+"""Steering's task: reads the NPU partitions, plans, and has the patcher update the waiting jobs.
+
+A new job waits at the gate until it has been steered, so steering cannot wait for the feed's
+interval. It reads at once when the filter announces a job or a node's use changes. Otherwise it
+reads at intervals that grow with what a reading and its plan cost, and takes another feature's
+reading in place of its own if one comes in the second half of such an interval.
+"""
 
 import asyncio
 import contextlib
@@ -8,25 +14,30 @@ from collections.abc import Sequence
 
 import structlog
 
+from slurmhelper import program
+from slurmhelper.chunks import chunks
 from slurmhelper.controller.inputs import MarkNpu
 from slurmhelper.errors import Failure
+from slurmhelper.model.reading import Reading
 from slurmhelper.npu.explanation import JobExplanation
 from slurmhelper.npu.steering.decide import Change, Round, decide
 from slurmhelper.npu.steering.history import History
 from slurmhelper.npu.steering.snapshot import NpuSnapshot
-from slurmhelper.runtime.clock import time_of_programs
 from slurmhelper.runtime.gate_keeper import GateKeeper
-from slurmhelper.runtime.npu_reader import NpuReader
+from slurmhelper.runtime.job_patcher import JOBS_PER_UPDATE
+from slurmhelper.runtime.npu_reader import NEED, NpuReader
 from slurmhelper.runtime.placeholders import Placeholders
 from slurmhelper.runtime.placements import Placements
+from slurmhelper.runtime.runner import Next
 from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.runtime.steering_updates import SteeringUpdates
 from slurmhelper.slurm.commands import Commands
-from slurmhelper.slurm.gate import JOBS_PER_UPDATE
 
 log = structlog.get_logger()
 
-_GLANCE = 0.05  # between looks at the filter's marker file
+_NAME = "steering"
+_MARKER_INTERVAL = 0.05  # between looks at the filter's marker file
+_LOOKS_PER_TURN = 20
 _FOLLOW_UP = 0.3  # The filter writes the marker just before its job exists.
 _WHILE_JOBS_WAIT = 1.0
 _BURST_GAP = 0.5
@@ -45,11 +56,11 @@ class Steering:
         self._state = runtime.state
         self._writer = writer = runtime.writer
         self._slurm = slurm
-        self.beats = 0  # rises while the loop lives, also when it has nothing to do
-        self._history, feed = History(), runtime.feed
+        self._feed = feed = runtime.feed
+        self._history = History()
         self.placements = Placements(writer, slurm, feed, self._history)
-        self.placeholders = Placeholders(slurm)
-        self._gate = GateKeeper(writer, slurm)
+        self.placeholders = Placeholders(slurm, runtime.patcher)
+        self.gate = GateKeeper(writer, slurm)
         self._reader = NpuReader(self._state, slurm, feed, self.placements)
         self._updater = SteeringUpdates(feed, runtime.patcher, self._history)
         self._first_seen: dict[str, float] = {}  # of the jobs at the gate
@@ -58,30 +69,44 @@ class Steering:
         self._latest: tuple[float, Round] | None = None  # with the moment its reading began
         self._steered: Round | None = None
         self._cost = 0.0  # of the last reading and plan, in processor time
-        self._queue_due = 0.0
+        self._queue_due = 0.0  # 0 asks for a reading of our own, at once
+        self._turn_due = 0.0
+        self._acted_at = self._shares_from = 0.0  # It takes others' readings from then on.
+        self._last_marker: int | None = None
+        runtime.runner.add(_NAME, self._keep_up, rest=0)
+        runtime.runner.add("NPU gate", self.gate.check, rest=0)
+        feed.listeners.append(self._note_shared_reading)
 
     @property
     def ready(self) -> bool:
         """An NPU job that is submitted now will be steered."""
-        return self._gate.held or not self._state.settings.npu_nodesets
+        return self.gate.held or not self._state.settings.npu_nodesets
 
     @property
     def problem(self) -> str | None:
-        return str(self._gate.error) if self._gate.error else self._gate.stopped
+        return str(self.gate.error) if self.gate.error else self.gate.stopped
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._gate.run())
-            news = False
-            while True:
-                marker = await self._marker()
-                pause = await self._try_turn(marker, news)
+    async def _keep_up(self) -> Next:
+        """Watches the marker for a second, and takes a turn as soon as one is due."""
+        steers = bool(self._state.settings.npu_nodesets)
+        self._feed.declare(_NAME, NEED if steers else None)
+        for _ in range(_LOOKS_PER_TURN if steers else 1):
+            await asyncio.sleep(_MARKER_INTERVAL if steers else 1)
+            marker, now = await self._marker(), time.monotonic()
+            news = self._last_marker not in (None, marker)
+            # On a large cluster, reading must not become all that slurmctld does.
+            earliest = self._latest[0] + (1 + _REST_AFTER_NEWS) * self._cost if self._latest else 0
+            if now >= earliest and (news or now >= self._turn_due):
+                self._last_marker, pause = marker, await self._try_turn(marker, news)
                 if news:
                     pause, self._queue_due = min(pause, _FOLLOW_UP), 0
-                news = await self._rest(min(pause, _LONGEST_REST), marker)
+                self._turn_due = time.monotonic() + min(pause, _LONGEST_REST)
+                break
+        return Next(0)
 
-    def _beat(self) -> None:
-        self.beats += 1
+    def _note_shared_reading(self) -> None:
+        if self._steered and time.monotonic() >= self._shares_from:
+            self._turn_due = 0
 
     async def _marker(self) -> int:
         return await asyncio.to_thread(self._marked_at) if self._shared else self._marked_at()
@@ -92,46 +117,40 @@ class Steering:
         except OSError:
             return 0
 
-    async def _rest(self, seconds: float, marker: int) -> bool:
-        """True if the filter announced a job."""
-        end = time.monotonic() + seconds
-        # On a large cluster, reading must not become all that slurmctld does.
-        earliest = self._latest[0] + (1 + _REST_AFTER_NEWS) * self._cost if self._latest else 0
-        while True:
-            self._beat()
-            await asyncio.sleep(_GLANCE if self._state.settings.npu_nodesets else 1)
-            news, now = await self._marker() != marker, time.monotonic()
-            if now >= earliest and (news or now >= end):
-                return news
-
     async def _try_turn(self, marker: int, news: bool) -> float:
         """Returns how long the next turn can wait."""
         try:
             async with self._turning:
                 return await self._turn(marker, news)
         except Failure as error:
-            self._gate.turn_failed(error)
+            self.gate.turn_failed(error)
             self._steered = None
             return _WHILE_JOBS_WAIT
         except Exception as error:  # A fault here must not stop the lifecycle, or hold jobs.
-            if not self._gate.stopped:
+            if not self.gate.stopped:
                 log.exception("steering has failed")
             self._steered = None
-            await self._gate.stop(f"an internal error: {type(error).__name__}: {error}")
-            await self._gate.lift()
+            await self.gate.stop(f"an internal error: {type(error).__name__}: {error}")
+            await self.gate.lift()
             return _AFTER_AN_ERROR
 
     async def _turn(self, marker: int, news: bool) -> float:
         settings = self._state.settings
         if not settings.npu_nodesets:
-            await self._gate.retire()
+            await self.gate.retire()
             return _WHILE_JOBS_WAIT
+        if self._writer.problem:
+            await self._pause_without_store()
         round, began = self._steered, time.monotonic()
-        if not round or news or began >= self._queue_due or await self._has_changed(round):
-            self._gate.reading_begins()
-            self._steered = round = await self.look(at_leisure=not news and not self._first_seen)
+        due = news or began >= self._queue_due
+        shared = await self._shared_reading(wait=due) if round and not news else None
+        changed = not round or ((shared or not due) and await self._has_changed(round))
+        if not round or changed or due or shared:
+            self.gate.reading_begins()
+            routine = not news and not self._first_seen
+            self._steered = round = await self.look(routine, None if changed else shared)
             reservations = round.snapshot.reading.reservations
-            await self._gate.reading_ended(time.monotonic() - began, reservations)
+            await self.gate.reading_ended(time.monotonic() - began, reservations)
             if not await self._act(round, marker):
                 self._queue_due = 0
                 return 0
@@ -140,12 +159,26 @@ class Steering:
             return _FOLLOW_UP
         return _WHILE_JOBS_WAIT if _has_waiters(round) else settings.slurm.poll_interval
 
+    async def _pause_without_store(self) -> None:
+        """Fails as a reading would. If that lasts, the gate is lifted: no job is to wait for us."""
+        self.gate.reading_begins()
+        if self.gate.stopped and self.gate.held:
+            await self.gate.lift()
+        raise Failure("the store cannot be written")
+
+    async def _shared_reading(self, *, wait: bool) -> Reading | None:
+        if not self._queue_due or time.monotonic() < self._shares_from:
+            return None
+        if wait:
+            self.gate.reading_begins()
+        return await self._feed.shared(NEED, self._acted_at, wait=wait)
+
     async def _has_changed(self, round: Round) -> bool:
-        nodes, reservations = await self._reader.glance()
+        nodes, reservations = await self._reader.read_nodes()
         before = round.snapshot.reading
-        if self._gate.stopped or (nodes, reservations) != (before.nodes, before.reservations):
+        if self.gate.stopped or (nodes, reservations) != (before.nodes, before.reservations):
             return True
-        await self._gate.hold(reservations)
+        await self.gate.hold(reservations)
         return False
 
     async def _act(self, round: Round, marker: int) -> bool:
@@ -154,14 +187,15 @@ class Steering:
         began, changes = time.monotonic(), self._updater.due(self._gathered(round.changes))
         rest = _REST_WHILE_JOBS_WAIT if _has_waiters(round) else _REST_OTHERWISE
         self._queue_due = began + min(rest * self._cost, _LONGEST_REST)
+        self._shares_from = (began + self._queue_due) / 2
         # A new job waits for the present batch. But each batch costs a reading of the whole queue.
         size = min(max(len(round.snapshot.reading.jobs) // 20, _LEAST_BATCH), JOBS_PER_UPDATE)
-        for first in range(0, len(changes), size):
+        for index, batch in enumerate(chunks(changes, size)):
             patience = _LONGEST_ROUND if await self._marker() == marker else 0
-            if first and time.monotonic() - began > max(patience, _REST_AFTER_NEWS * self._cost):
+            if index and time.monotonic() - began > max(patience, _REST_AFTER_NEWS * self._cost):
                 return False
-            self._beat()
-            await self._updater.steer(round, changes[first : first + size])
+            await self._updater.steer(round, batch)
+        self._acted_at = time.monotonic()
         # A placeholder may go only once no waiting job can take its device.
         settled = all(each.job.placement.gated for each in round.changes)
         await self.placeholders.guard(round.guarding, may_cancel=settled)
@@ -185,22 +219,24 @@ class Steering:
             return [each for each in changes if not each.job.placement.gated]
         return changes
 
-    async def look(self, *, at_leisure: bool = False) -> Round:
-        """From a reading that begins after this call. Callers that come together share one."""
+    async def look(self, routine: bool = False, shared: Reading | None = None) -> Round:
+        """Plans from `shared`, or else from a reading that begins after this call. Callers that
+        come together share one."""
         asked = time.monotonic()
         async with self._looking:
             if not self._latest or self._latest[0] < asked:
-                began, used = time.monotonic(), time.process_time() + time_of_programs()
-                self._latest = began, await self._read_and_decide(at_leisure)
-                self._cost = time.process_time() + time_of_programs() - used
+                began = shared.began if shared else time.monotonic()
+                with program.metered() as meter:
+                    self._latest = began, await self._read_and_decide(routine, shared)
+                self._cost = self._cost if shared else meter.seconds
             return self._latest[1]
 
-    async def _read_and_decide(self, at_leisure: bool) -> Round:
+    async def _read_and_decide(self, routine: bool, shared: Reading | None) -> Round:
         state = self._state
         if not (nodesets := state.settings.npu_nodesets):
             raise Failure("there is no NPU nodeset")
         faults = {node: frozenset(each) for node, each in state.facts.faulty_npus.items()}
-        reading = await self._reader.read(at_leisure=at_leisure)
+        reading = await self._reader.read(routine=routine, shared=shared)
         embargoes = {name: why for name in nodesets if (why := state.embargo(name))}
         pooled = {name for name, pool in state.pools.items() if pool.size.idle_nodes}
         unguardable = self.placeholders.unguardable
@@ -217,7 +253,7 @@ class Steering:
             )
             return decide(snapshot, self._slurm.capabilities)
 
-        return await asyncio.to_thread(work)
+        return await program.in_thread(work)
 
     async def explain(self, job: str) -> JobExplanation:
         return self._history.explain(job, await self.look())

@@ -9,12 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from slurmhelper.chunks import chunks
 from slurmhelper.config.settings import Settings
 from slurmhelper.model.nodes import Reservation
 from slurmhelper.model.reading import Fields
 from slurmhelper.npu.requests import GATE, Gres, NpuJob
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
+from slurmhelper.slurm.job_changes import JobCommands
 from slurmhelper.slurm.jobs import QueueReader
 
 JOBS_PER_UPDATE = 200
@@ -87,8 +89,7 @@ async def _give_rings(slurm: Commands, settings: Settings | None) -> None:
         if gres.rings or not job.gres:
             labels[f"Gres={gres}"].append(job.address)
     for key, alike in labels.items():
-        for first in range(0, len(alike), JOBS_PER_UPDATE):
-            jobs = f"JobId={','.join(alike[first : first + JOBS_PER_UPDATE])}"
+        for jobs in chunks(alike, JOBS_PER_UPDATE):
             for each in ("TresPerNode=", key):
                 with contextlib.suppress(SlurmError):  # One of them has been cancelled.
-                    await slurm.run("scontrol", "update", jobs, each)
+                    await JobCommands(slurm).update_jobs(jobs, (each,))

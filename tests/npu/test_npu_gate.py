@@ -39,6 +39,10 @@ def test_jobs_start_within_their_rings_and_an_event_says_so_while_the_queue_cann
     cluster.event("cluster.steering_resumed", nth=resumed + 1)
     cluster.run("scancel", 1)
     assert all(in_one_ring(place(job)[1]) for job in (caught, *later))
+    with cluster.disk_full():
+        submit(cluster, 1)  # Its devices cannot be stored.
+        until(lambda: npus.gate(cluster) is None, "steering to stop without its store")
+    cluster.event("cluster.steering_resumed", nth=resumed + 2)
 
 
 @pytest.mark.long
