@@ -68,13 +68,13 @@ def deep_queue(runs):
         daemon, peak = part(cluster, "daemon"), 0
         before, began = used(daemon), time.monotonic()
         while time.monotonic() < began + 120:
-            peak = max(peak, _memory(daemon))
+            peak = max(peak, memory(daemon))
             time.sleep(0.02)
         share = (used(daemon) - before) / (time.monotonic() - began)
         print(f"at rest with that queue: {share:.1%} of a core, at most {peak / 2**20:.0f} MB")
 
 
-def _memory(daemon):
+def memory(daemon):
     """Of the daemon and Slurm's commands. The lab's nodes are its children too."""
     total = daemon.memory_info().rss
     for child in daemon.children():

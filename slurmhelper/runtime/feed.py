@@ -63,12 +63,18 @@ class Feed:
         """Returns how long a feature must wait for a reading, if its last turn ended at `after`."""
         if self._usable(need, after):
             return 0
-        least = self._state.settings.slurm.poll_interval
-        least = min(least, _URGENT_INTERVAL) if need.urgent else least
         if self._is_few(need):
-            return after + least - monotonic()
+            return after + self._least_interval(need) - monotonic()
+        return self._ended + self.interval(need) - monotonic()
+
+    def interval(self, need: Need) -> float:
+        """Returns how long after one shared reading this need gets the next."""
         rest = (_REST_IF_URGENT if need.urgent else _REST) * self._cost
-        return self._ended + max(least, min(rest, need.max_age)) - monotonic()
+        return max(self._least_interval(need), min(rest, need.max_age))
+
+    def _least_interval(self, need: Need) -> float:
+        usual = self._state.settings.slurm.poll_interval
+        return min(usual, _URGENT_INTERVAL) if need.urgent else usual
 
     async def read(self, need: Need, after: float) -> Reading:
         """Returns a reading that began later than `after`, and shares it with other features."""
