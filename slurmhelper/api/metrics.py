@@ -67,8 +67,8 @@ class Metrics(Collector):
         }
         self._loop = asyncio.get_running_loop()
 
-    def hear(self, changes: Changes) -> None:
-        self._use.hear(changes)
+    def note_commit(self, changes: Changes) -> None:
+        self._use.note_commit(changes)
         self._consoles.inc(len(changes.consoles))
         for event in changes.events:
             if event.type != "node.transition":

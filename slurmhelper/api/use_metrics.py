@@ -20,7 +20,7 @@ class UseMetrics:
         self._cold_starts: Counter[str] = Counter()  # by nodeset
         self._counted: dict[Run, str] = {}  # with a node of each, for as long as it has that
 
-    def hear(self, changes: Changes) -> None:
+    def note_commit(self, changes: Changes) -> None:
         booted = [
             event
             for event in changes.events

@@ -15,7 +15,7 @@ from slurmhelper.controller.inputs import (
 )
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.lifecycle.requests import refusal
+from slurmhelper.lifecycle.allowed_actions import refusal
 from slurmhelper.lifecycle.unmanaged import UNMANAGED
 from slurmhelper.model.record import Action, Record, Request
 from slurmhelper.model.states import State

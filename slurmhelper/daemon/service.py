@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_FAREWELL = 5.0
+_LAST_PUBLISHING = 5.0  # seconds for which a daemon that stops still sends its events
 _DEPENDS_ON = {"backups": "store"}  # The other tasks of the runner depend on Slurm.
 _WITHOUT_STORE = (GetHealth, GetStatus, Hook)
 
@@ -101,7 +101,7 @@ class Service:
                 lambda: not pair or pair.may_act,
             )
         runtime.writer.listeners += [logs.log_events, self._publish]
-        runtime.writer.listeners += [self._warm.hear, WarmSlices(state).hear]
+        runtime.writer.listeners += [self._warm.note_commit, WarmSlices(state).note_commit]
 
     def _handlers(self) -> Handlers:
         writer = self._runtime.writer
@@ -161,7 +161,9 @@ class Service:
             if publisher := self._publisher:
                 # Also while it connects: aiomqtt can then swallow the cancellation.
                 publisher.stop()
-                await asyncio.wait(publishing, timeout=_FAREWELL if publisher.connected else 0)
+                await asyncio.wait(
+                    publishing, timeout=_LAST_PUBLISHING if publisher.connected else 0
+                )
             publishing[0].cancel()
 
     async def _unless_it_hangs(
@@ -193,7 +195,7 @@ class Service:
             from slurmhelper.api.metrics import Metrics
 
             metrics = Metrics(self._state, self._health)
-            self._runtime.writer.listeners.append(metrics.hear)
+            self._runtime.writer.listeners.append(metrics.note_commit)
             self._metrics.source = metrics.registry.collect
 
     async def _feed_watchdog(self) -> None:

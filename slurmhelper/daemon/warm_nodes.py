@@ -30,7 +30,7 @@ class WarmNodes:
             hint_files.write((self._folder / record.group.name).touch)
             self._marked.add(record.group.name)
 
-    def hear(self, changes: Changes) -> None:
+    def note_commit(self, changes: Changes) -> None:
         for name in self._marked & changes.records.keys():
             self._marked.remove(name)
             hint_files.write((self._folder / name).unlink)

@@ -17,7 +17,7 @@ class WarmSlices:
         self._state = state
         self._written: list[str] | None = None
 
-    def hear(self, changes: Changes) -> None:
+    def note_commit(self, changes: Changes) -> None:
         news = any(each and each.group.slice for each in changes.records.values())
         if not news and self._written is not None:
             return

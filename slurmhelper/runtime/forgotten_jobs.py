@@ -25,10 +25,10 @@ class ForgottenJobs:
         self._ask = ask
         self._answers: dict[str, frozenset[str]] = {}
         self._due = 0.0
-        self.doubt_all()
+        self.recheck_every_node()
 
-    def doubt_all(self) -> None:
-        """Another slurmctld may have been in control, and have given any node a job."""
+    def recheck_every_node(self) -> None:
+        """Asks every slurmd again, since another slurmctld may have given any node a job."""
         records = self._state.groups.records.values()
         self._inherited = {host for each in records for host in each.hosts}
 

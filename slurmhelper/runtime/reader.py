@@ -51,7 +51,7 @@ class SlurmReader:
             # slurmctld may come back with other timers.
             self.problem, self._timers_for = str(error), None
             if self.forgotten_jobs:
-                self.forgotten_jobs.doubt_all()
+                self.forgotten_jobs.recheck_every_node()
             return None
         if self.problem:
             log.info("Slurm answers again")

@@ -21,7 +21,7 @@ from slurmhelper.runtime import watchdog
 from slurmhelper.standby.pair import Pair
 from slurmhelper.store.database import Database
 
-_GLANCE = 1.0
+_CHECK_INTERVAL = 1.0
 
 
 class Standby:
@@ -135,7 +135,7 @@ class Standby:
         """`apply` runs beside the leader, and a takeover must not bring old settings back."""
         seen = None
         while True:
-            await asyncio.sleep(_GLANCE)
+            await asyncio.sleep(_CHECK_INTERVAL)
             with contextlib.suppress(OSError):
                 changed_at = (await asyncio.to_thread(self._path.stat)).st_ctime_ns
                 self._reading_due, seen = self._reading_due or changed_at != seen, changed_at

@@ -13,7 +13,7 @@ from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.cloud.creation import Launched
 from slurmhelper.providers.cloud.ledger import Launch
 from slurmhelper.providers.contract import ProviderError
-from slurmhelper.providers.gce import requests
+from slurmhelper.providers.gce import bodies
 from slurmhelper.providers.gce.names import GROUP, Names, is_job_group
 from slurmhelper.providers.gce.options import GceSettings
 from slurmhelper.providers.gce.project import Project
@@ -110,10 +110,10 @@ class GroupParts:
         template, policy, group = self.paths(about.zone, name)
         labels = self._names.labels(about.nodeset, about.template) | {GROUP: name}
         nodeset = self._settings.nodesets[about.nodeset]
-        bodies = {template: requests.group_template(options, nodeset, nodes, labels, source)}
+        parts = {template: bodies.group_template(options, nodeset, nodes, labels, source)}
         if with_policy:
-            bodies[policy] = requests.workload_policy(options)
-        return bodies | {group: requests.group(options, template, policy if with_policy else None)}
+            parts[policy] = bodies.workload_policy(options)
+        return parts | {group: bodies.group(options, template, policy if with_policy else None)}
 
     async def find(self, zone: str) -> Found:
         """Those of slices for a provider of slices, and otherwise those of jobs."""

@@ -9,7 +9,7 @@ from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.cloud.creation import Launched
 from slurmhelper.providers.cloud.ledger import Launch
 from slurmhelper.providers.contract import Fault, FaultKind, Instance, ProviderError, Status
-from slurmhelper.providers.gce import faults, requests
+from slurmhelper.providers.gce import bodies, faults
 from slurmhelper.providers.gce.api import follow
 from slurmhelper.providers.gce.names import Names, last_part
 from slurmhelper.providers.gce.options import GceSettings
@@ -37,7 +37,7 @@ class Launches:
         nodes = {self._names.of(o.nodes[0], o.token): o.nodes[0] for o in launch.orders}
         version, given = await self._project.template()
         labels = self._names.labels(launch.nodeset, version)
-        properties = requests.vm_properties(self._options, nodeset, nodes, labels, given)
+        properties = bodies.vm_properties(self._options, nodeset, nodes, labels, given)
         status = Status.QUEUED if wait else Status.STARTING
         owner = self._settings.installation
         vms = {
@@ -49,7 +49,7 @@ class Launches:
             return await self._one_by_one(launch, zone, vms, properties, wait)
 
         async def create(policy: str | None) -> Launched:
-            body = properties | requests.placed(given, policy)
+            body = properties | bodies.placed(given, policy)
             return await self._in_bulk(launch, zone, vms, body)
 
         return await self._placement.around(launch, zone, create)
@@ -58,7 +58,7 @@ class Launches:
         self, launch: Launch, zone: str, vms: Mapping[str, Instance], properties: Json
     ) -> Launched:
         scope = self._project.zone(zone)
-        body = requests.bulk_insert(self._options, list(vms), launch.whole, properties)
+        body = bodies.bulk_insert(self._options, list(vms), launch.whole, properties)
 
         async def send() -> Json:
             path = f"{scope}/instances/bulkInsert"
@@ -103,7 +103,7 @@ class Launches:
     async def _one_by_one(
         self, launch: Launch, zone: str, vms: Mapping[str, Instance], properties: Json, wait: float
     ) -> Launched:
-        body = properties | {"params": {"requestValidForDuration": requests.duration(wait)}}
+        body = properties | {"params": {"requestValidForDuration": bodies.duration(wait)}}
         errors: list[ProviderError] = []  # of requests, not of their operations
 
         async def one(vm: Instance) -> Fault | None:
@@ -124,7 +124,7 @@ class Launches:
     async def _insert(self, launch: Launch, zone: str, vm: Instance, body: Json) -> Fault | None:
         path, name = f"{self._project.zone(zone)}/instances", last_part(vm.id)
         query = {
-            "sourceInstanceTemplate": requests.template_path(self._options),
+            "sourceInstanceTemplate": bodies.template_path(self._options),
             "requestId": str(uuid.uuid5(uuid.UUID(launch.id), name)),
         }
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurmhelper.model.instance import CONSOLE_LIMIT
 from slurmhelper.providers.contract import Instance, ProviderError
-from slurmhelper.providers.gce import faults, readings, requests
+from slurmhelper.providers.gce import bodies, faults, readings
 from slurmhelper.providers.gce.api import Api, follow
 from slurmhelper.providers.gce.bulk_limit import BulkLimit
 from slurmhelper.providers.gce.options import GceSettings
@@ -35,7 +35,7 @@ class Project:
         root = options.endpoint or _ROOT
         self.api = Api(f"{root}/compute/v1", options.credentials_file)
         self.path = f"projects/{options.project}"
-        self._template = requests.template_path(options)
+        self._template = bodies.template_path(options)
         self.shared = _shared.setdefault((root, options.project, cluster), Shared())
 
     def zone(self, zone: str) -> str:

@@ -8,7 +8,7 @@ from slurmhelper.providers.batches import finish_all
 from slurmhelper.providers.cloud.creation import Launched
 from slurmhelper.providers.cloud.ledger import Launch
 from slurmhelper.providers.contract import FaultKind, Instance, Order, ProviderError, Status
-from slurmhelper.providers.gce import faults, readings, requests
+from slurmhelper.providers.gce import bodies, faults, readings
 from slurmhelper.providers.gce.api import Api, follow
 from slurmhelper.providers.gce.names import Names, digest, last_part
 from slurmhelper.providers.gce.options import GceSettings
@@ -38,7 +38,7 @@ class Slices:
         key, script = f"{launch.place}/{name}", await self._script()
         labels = self._names.labels(launch.nodeset, digest(script)[:12])
         hosts = [Instance(key, node, launch.nodeset, Status.STARTING) for node in order.nodes]
-        body = requests.tpu_node(self._options, nodeset, launch, labels, script)
+        body = bodies.tpu_node(self._options, nodeset, launch, labels, script)
         try:
             operation = await self.api.call("POST", self._nodes(launch.place), body, nodeId=name)
         except HttpError as error:

@@ -21,11 +21,11 @@ from slurmhelper.providers.contract import (
     ProviderError,
     Status,
 )
-from slurmhelper.providers.openstack import labels, readings, requests
+from slurmhelper.providers.openstack import bodies, labels, readings
 from slurmhelper.providers.openstack.api import Api, ApiError
+from slurmhelper.providers.openstack.bodies import Blueprint
 from slurmhelper.providers.openstack.options import OpenStackSettings
 from slurmhelper.providers.openstack.readings import Server
-from slurmhelper.providers.openstack.requests import Blueprint
 from slurmhelper.providers.openstack.servers import Servers
 from slurmhelper.timing import pauses
 
@@ -52,7 +52,7 @@ class Creator:
         for server in await self._servers.of_orders([order.token for order in orders]):
             earlier.setdefault(server["metadata"].get(labels.ORDER), []).append(server)
         try:
-            blueprint = await requests.blueprint(self._api, self._options, self._settings, nodeset)
+            blueprint = await bodies.blueprint(self._api, self._options, self._settings, nodeset)
         except ProviderError as error:
             raise error.unsure() if earlier else error from None
         instances: list[Instance] = []

@@ -14,7 +14,7 @@ from slurmhelper.providers.contract import (
     ProviderError,
     Status,
 )
-from slurmhelper.providers.openstack import labels, readings, requests
+from slurmhelper.providers.openstack import bodies, labels, readings
 from slurmhelper.providers.openstack.api import Api, ApiError
 from slurmhelper.providers.openstack.creation import Creator
 from slurmhelper.providers.openstack.options import OpenStackSettings
@@ -111,7 +111,7 @@ class OpenStackProvider(Provider[OpenStackSettings]):
 
     async def template_version(self) -> str:
         """An image's name may pass to a newer image."""
-        return await requests.image_id(self._api, self.options.image)
+        return await bodies.image_id(self._api, self.options.image)
 
     async def close(self) -> None:
         self._api.close()
