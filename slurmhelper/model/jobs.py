@@ -156,28 +156,28 @@ class Job:
 _request = lru_cache(1024)(partial(Job, 0, ""))
 
 
-MOST_SPANS = 2000  # One argument may be 128 KiB long.
+LONGEST_ARGUMENT = 120_000  # Linux takes 128 KiB.
 
 
-def task_spans(tasks: Iterable[int]) -> list[str]:
-    """Returns ascending tasks in Slurm's short form, such as 1-4 or 0-90:10."""
-    spans: list[tuple[int, int, int]] = []  # the first, the last, and the step
+def _task_list(tasks: Iterable[int]) -> str:
+    """Returns ascending tasks as in 1-4,7. scontrol takes no step, as in 0-90:10."""
+    spans: list[list[int]] = []
     for task in tasks:
-        if spans and (spans[-1][0] == spans[-1][1] or task - spans[-1][1] == spans[-1][2]):
-            spans[-1] = spans[-1][0], task, task - spans[-1][1]
+        if spans and spans[-1][1] == task - 1:
+            spans[-1][1] = task
         else:
-            spans.append((task, task, 1))
-    return [_span(*each) for each in spans]
+            spans.append([task, task])
+    return ",".join(f"{a}-{z}" if z > a else str(a) for a, z in spans)
 
 
-def _span(first: int, last: int, step: int) -> str:
-    if first == last:
-        return str(first)
-    if step == 1:
-        return f"{first}-{last}"
-    return f"{first},{last}" if first + step == last else f"{first}-{last}:{step}"
+def fit_one_label(tasks: Iterable[int]) -> bool:
+    """Whether `tasks_label` names them all. An update of only some of the tasks that share a record
+    gives each of those a record of its own."""
+    return len(_task_list(tasks)) <= LONGEST_ARGUMENT
 
 
 def tasks_label(array: int, tasks: Iterable[int]) -> str:
     """For scontrol: these tasks and no other, or as many of the first as one argument holds."""
-    return f"{array}_[{','.join(task_spans(tasks)[:MOST_SPANS])}]"
+    if len(listed := _task_list(tasks)) > LONGEST_ARGUMENT:
+        listed = listed[:LONGEST_ARGUMENT].rpartition(",")[0]
+    return f"{array}_[{listed}]"

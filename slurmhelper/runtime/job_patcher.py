@@ -17,7 +17,7 @@ import structlog
 
 from slurmhelper.chunks import chunks
 from slurmhelper.model.effects import Recipient
-from slurmhelper.model.jobs import Job
+from slurmhelper.model.jobs import LONGEST_ARGUMENT, Job
 from slurmhelper.model.patches import OWNED_FIELDS, JobPatch, Keys, Owner, Patched
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.protocols import JobChanges
@@ -101,6 +101,7 @@ class JobPatcher:
         for patch in patches:
             if self.is_due(owner, job := patch.job):
                 alone = (owner, job.label) in self._suspects
+                alone |= len(job.address) > LONGEST_ARGUMENT / JOBS_PER_UPDATE - 1
                 alike[patch.keys, job.label if alone else ""].append(job)
         if (
             foreign := {k.partition("=")[0] for keys, _ in alike for k in keys}

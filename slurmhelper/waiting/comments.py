@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from slurmhelper.model.jobs import MOST_SPANS, Job, task_spans
+from slurmhelper.model.jobs import Job, fit_one_label
 from slurmhelper.model.patches import JobPatch
 
 MOST_JOBS = 200  # Each comment costs slurmctld a write lock, and two lines of its log.
@@ -51,13 +51,8 @@ def comment_patches(jobs: Iterable[Job], sentences: Mapping[str, str]) -> list[J
     patches = []
     for job in jobs:
         wanted = sentences.get(job.label)
-        if sentence_in(job.admin_comment) != wanted and _can_be_named(job):
+        if sentence_in(job.admin_comment) != wanted and fit_one_label(job.tasks):
             comment = with_sentence(job.admin_comment, wanted)
             if comment is not None:
                 patches.append(JobPatch(job, (f"AdminComment={comment}",)))
     return patches
-
-
-def _can_be_named(job: Job) -> bool:
-    """Naming only some of the tasks that share a record would give each one of its own."""
-    return len(task_spans(job.tasks)) <= MOST_SPANS

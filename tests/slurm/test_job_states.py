@@ -43,8 +43,9 @@ async def test_an_unknown_state_is_reported(monkeypatch):
         ([3], "7_[3]"),
         ([1, 2, 3, 9], "7_[1-3,9]"),
         ([1, 5], "7_[1,5]"),
-        (range(0, 10_000, 2), "7_[0-9998:2]"),
+        (range(0, 10_000, 2), f"7_[{','.join(map(str, range(0, 10_000, 2)))}]"),
     ],
+    ids=["one", "a span", "two", "stepped"],
 )
 def test_one_label_names_exactly_the_tasks_of_an_array(tasks, label):
     assert tasks_label(7, tasks) == label

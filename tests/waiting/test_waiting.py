@@ -121,11 +121,11 @@ def test_one_users_deep_queue_leaves_room_for_the_others():
         ("7", (), "7"),
         ("7+1", (), "7+1"),
         ("7_3", (), "7_3"),
-        ("7", (1, 3, 5, 8, 9), "7_[1-5:2,8-9]"),
+        ("7", (1, 3, 5, 8, 9), "7_[1,3,5,8-9]"),
     ],
 )
 def test_an_update_names_exactly_the_tasks_of_the_record(label, tasks, expected):
     (patch,) = comment_patches([Job(7, label, array=7, tasks=tasks)], {label: "One."})
     assert (patch.job.address, patch.keys) == (expected, ("AdminComment=[slurmhelper: One.]",))
-    irregular = tuple(n * n for n in range(5000))
-    assert not comment_patches([Job(7, "7", array=7, tasks=irregular)], {"7": "One."})
+    too_many = tuple(range(0, 90_001, 2))
+    assert not comment_patches([Job(7, "7", array=7, tasks=too_many)], {"7": "One."})
