@@ -23,7 +23,7 @@ from slurmhelper.api.client import StandsBy
 from slurmhelper.api.requests import Query
 from slurmhelper.chunks import chunks
 from slurmhelper.errors import BadInput, Failure
-from slurmhelper.events.envelope import encode
+from slurmhelper.events.envelope import encode, published
 from slurmhelper.runtime.pacing import paced
 
 log = structlog.get_logger()
@@ -145,12 +145,12 @@ def _pieces(reply: Mapping[str, object]) -> Iterator[str]:
     for index, (key, value) in enumerate(reply.items()):
         yield f"{',' if index else '{'}{encode(key)}:"
         if not isinstance(value, list | dict) or not value:
-            yield encode(value)
+            yield published(value)
             continue
         listed = isinstance(value, list)
         items: list[Any] = value if isinstance(value, list) else list(value.items())
         for number, part in enumerate(chunks(items, _SLICE)):
-            text = encode(part if listed else dict(part))
+            text = published(part if listed else dict(part))
             yield ("," if number else text[0]) + text[1:-1]
         yield "]" if listed else "}"
     yield "}"

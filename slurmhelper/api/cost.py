@@ -17,9 +17,11 @@ from slurmhelper.cost.report import (
     Summary,
     UsageGrouping,
     by_payer,
+    spread,
+    spreading_factors,
     summarise,
 )
-from slurmhelper.errors import Failure
+from slurmhelper.errors import BadInput, Failure
 from slurmhelper.model.timestamps import timestamp
 from slurmhelper.runtime.accounting import Accounting
 from slurmhelper.runtime.writer import Writer
@@ -46,8 +48,10 @@ async def cost_report(
     first, last = day(asked.since, asked.last), day(asked.until, asked.until_ago)
     days, notes = Days(first or "", last or "9999"), []
     if by == "account" or by == "user" or by == "job":
-        (rows, total), jobs = await _charges(writer, store, accounting, days, by)
+        (rows, total), jobs = await _charges(writer, store, accounting, days, by, asked)
         notes = list(_gaps(accounting, state.facts.charged_until))
+    elif asked.account is not None or asked.spread:
+        raise BadInput(f"--account and --spread need --by account, user or job, not {by}")
     else:
         (rows, total), jobs = await _usage(writer, store, days, by), []
     return CostReport(
@@ -62,7 +66,13 @@ async def cost_report(
         until=last,
         jobs=jobs,
         notes=notes,
-        account_budgets=state.account_budgets.standings if caller.admin else [],
+        account=asked.account,
+        spread=asked.spread,
+        account_budgets=[
+            standing
+            for standing in state.account_budgets.standings
+            if caller.admin and (asked.account or standing.account).lower() == standing.account
+        ],
     )
 
 
@@ -83,20 +93,36 @@ async def _usage(writer: Writer, store: ThreadedStore, days: Days, by: UsageGrou
 
 
 async def _charges(
-    writer: Writer, store: ThreadedStore, accounting: Accounting, days: Days, by: PayerGrouping
+    writer: Writer,
+    store: ThreadedStore,
+    accounting: Accounting,
+    days: Days,
+    by: PayerGrouping,
+    asked: GetCost,
 ) -> tuple[Summary, list[JobRow]]:
     caller, costs, now = CALLER.get(), writer.state.costs, writer.clock.now().wall
+    if asked.spread and not caller.admin:  # A user could work out the cluster's cost from it.
+        raise Failure(
+            "only root, SlurmUser and the members of admin_group may use --spread, "
+            "which shows the cluster's cost"
+        )
     if not costs.is_running and costs.has_periods:
         await asyncio.sleep(math.ceil(now) - now)  # So that the last node's end is in it.
     await accounting.catch_up()
     await writer.submit(Tick())  # So that the budgets agree with the rows.
-    uid = None if caller.admin else caller.uid
+    uid, account = None if caller.admin else caller.uid, asked.account
 
     def read() -> tuple[Summary, list[JobRow]]:
         with store.snapshot() as db:
-            rows = list(charges.read_charges(db, days, by, uid))
-            jobs = charges.read_jobs(db, days, uid) if by == "job" else []
-            whole = usage.charged_total(db, days, costs.meter.zone) if caller.admin else None
+            rows, factors = list(charges.read_charges(db, days, by, uid, account)), None
+            if asked.spread:
+                factors = spreading_factors(list(charges.read_charges(db, days, "job", None)))
+                rows = spread(rows, factors) if factors else rows
+            jobs = (
+                charges.read_jobs(db, days, uid, account, factors or (1, 1)) if by == "job" else []
+            )
+            everything = caller.admin and account is None
+            whole = usage.charged_total(db, days, costs.meter.zone) if everything else None
         return by_payer(rows, by, jobs, whole), jobs
 
     return await asyncio.to_thread(read)

@@ -15,17 +15,13 @@ from slurmhelper.api.caller import Caller
 from slurmhelper.cost.budget import Standing
 from slurmhelper.errors import Failure
 from slurmhelper.events.envelope import CloudEvent
+from slurmhelper.model.private_fields import written
 from slurmhelper.model.quotations import without_quotations
 from slurmhelper.npu.explanation import JobExplanation
 
 KINDS = ("jobs", "nodes", "events", "reservations", "accounts", "usage")
 _ASK = "an administrator can see what is wrong"
 _AMOUNTS = ("limit", "spent")
-# In a budget's events, and in the reasons of nodes that earlier releases have stored.
-_BUDGET = re.compile(r"(?<=budget) of [0-9]\S* .{1,20}?(?= is )")
-_JOB = r"[0-9]+(?:[_+][0-9]+)?"
-_JOBS = re.compile(rf"\b(jobs?) ({_JOB}(?:, {_JOB})*)")
-_RESERVATION = re.compile(r"\bthe reservation (?!has ended)\S+")
 
 
 def names_jobs(view: object) -> bool:
@@ -87,7 +83,8 @@ class _Redaction:
         if isinstance(view, views.Status):
             drains = {n: replace(d, cost_per_hour=None, cost=None) for n, d in view.drains.items()}
             jobs = {node: list(filter(self._sees, ids)) for node, ids in view.jobs.items()}
-            return replace(view, drains=drains, jobs=jobs)
+            labels = {id: name for id, name in view.job_labels.items() if self._sees(int(id))}
+            return replace(view, drains=drains, jobs=jobs, job_labels=labels)
         return view
 
     def _shows(self, event: CloudEvent) -> bool:
@@ -114,7 +111,7 @@ class _Redaction:
     def _texts(self, value: Any) -> Any:
         """Wherever they stand, since a reason is quoted in many places."""
         if type(value) is str:
-            return self._text(value)
+            return written(without_quotations(value), self._may_see)
         if isinstance(value, list):
             return list(map(self._texts, value))
         if isinstance(value, Mapping):
@@ -124,20 +121,12 @@ class _Redaction:
             return replace(value, **self._texts(fields))
         return value
 
-    def _text(self, text: str) -> str:
-        text = without_quotations(text)
-        if " " not in text:
-            return text
-        text = _BUDGET.sub("", text)
-        if "reservations" in self._private:
-            text = _RESERVATION.sub("a reservation", text)
-        return _JOBS.sub(self._jobs, text) if "jobs" in self._private else text
-
-    def _jobs(self, found: re.Match[str]) -> str:
-        ids = (int(re.split("[_+]", each)[0]) for each in found[2].split(", "))
-        if all(map(self._sees, ids)):
-            return found[0]
-        return "a job" if found[1] == "job" else "several jobs"
+    def _may_see(self, kind: str, value: str) -> bool:
+        """Decides about one private field of a sentence."""
+        if kind == "job":
+            number = re.split("[_+]", value)[0]  # An array's tasks have the array's owner.
+            return self._sees(int(number) if number.isdecimal() else None)
+        return kind == "reservation" and "reservations" not in self._private
 
 
 def _without_amounts(standing: Standing | views.BudgetState) -> dict[str, Any]:

@@ -77,6 +77,8 @@ class GetCost(Query[views.CostReport]):
     last: float | None = None  # seconds
     until: date | None = None
     until_ago: float | None = None
+    account: str | None = None
+    spread: bool = False
 
 
 @dataclass(frozen=True)

@@ -177,6 +177,7 @@ def _add(view: Status, state: ClusterState, record: Record) -> None:
             view.replacing[node] = record.replacement
         if allocations := state.observed.jobs.get(node):
             view.jobs[node] = [each.job for each in allocations]
+            view.job_labels.update({str(job.job): job.label for job in allocations if job.label})
         elif record.unmanaged:
             pass  # No timer ends it.
         elif node in state.observed.exempt and record.state is State.ACTIVE and not group.static:

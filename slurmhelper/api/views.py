@@ -257,6 +257,7 @@ class Status(Health):
     activity: dict[str, str] = field(default_factory=dict)
     requests: dict[str, Action] = field(default_factory=dict)
     jobs: dict[str, list[int]] = field(default_factory=dict)
+    job_labels: dict[str, str] = field(default_factory=dict)  # by job id: such as 7_3 or 7+1
     idle_until: dict[str, str] = field(default_factory=dict)
     warm: dict[str, str] = field(default_factory=dict)  # why it is kept up
     outdated: list[str] = field(default_factory=list)
@@ -289,6 +290,8 @@ class CostReport:
     budgets: list[Standing]
     unpriced: list[str]
     until: str | None = None
+    account: str | None = None  # the only one that is shown
+    spread: bool = False  # The rows of jobs include the time that no job used.
     notes: list[str] = field(default_factory=list)  # what the figures lack
     account_budgets: list[AccountStanding] = field(default_factory=list)
     jobs: list[JobRow] = field(default_factory=list)  # They come before `rows`.

@@ -63,7 +63,19 @@ def cost(
         str | None,
         typer.Option(metavar="WHEN", help="The last day that counts. 2027-01 means that month's."),
     ] = None,
-    by: Annotated[By, typer.Option(case_sensitive=False, help="What a row is.")] = By.NODESET,
+    by: Annotated[
+        By | None,
+        typer.Option(
+            case_sensitive=False,
+            help="What a row is. The default is nodeset, or account with --account or --spread.",
+        ),
+    ] = None,
+    account: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show only this Slurm account's jobs.")
+    ] = None,
+    spread: Annotated[
+        bool, typer.Option("--spread", help="Share idle and boot time out over the jobs.")
+    ] = False,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     config: Config = None,
@@ -74,8 +86,9 @@ def cost(
     (first, last), (end, ago) = _when("--since", since), _when("--until", until)
     if first and end and end < first:
         raise BadInput(f"--until: expected {first} or later, not {end}")
+    by = by or (By.ACCOUNT if spread or account is not None else By.NODESET)
     gc.disable()  # It would go over a long report again and again, and free nothing.
-    report = Daemon(config).ask(GetCost(by.value, first, last, end, ago))
+    report = Daemon(config).ask(GetCost(by.value, first, last, end, ago, account, spread))
     if as_json:
         _print_json(report)
     elif by in (By.ACCOUNT, By.USER, By.JOB):
@@ -113,7 +126,9 @@ def _columns(report: CostReport, keys: Iterable[str]) -> list[str]:
 def _print_title(report: CostReport) -> None:
     since = f", since {report.since} 00:00 {report.time_zone}" if report.since else ""
     until = f", until {report.until} 24:00 {report.time_zone}" if report.until else ""
-    print(f"In {plain(report.currency)}{since}{until}.\n")
+    whose = "" if report.account is None else f", for the account {plain(report.account)}"
+    shared = ", with unused time shared out over the jobs" if report.spread else ""
+    print(f"In {plain(report.currency)}{since}{until}{whose}{shared}.\n")
 
 
 def _print_json(report: CostReport) -> None:

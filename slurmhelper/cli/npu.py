@@ -60,7 +60,9 @@ def explain(
         terminal.print_json(said)
         return
     print(f"Job {said.job}: {terminal.plain(said.summary)}")
-    if (waiting := said.waiting) and waiting.sentence != said.summary:
+    for group in said.tasks:
+        print(f"{group.tasks}: {terminal.plain(group.summary)}")
+    if (waiting := said.waiting) and waiting.sentence != said.summary and not said.tasks:
         print(terminal.plain(waiting.sentence))
     if waiting and waiting.detail:
         print(f"Detail: {terminal.plain(waiting.detail)}")

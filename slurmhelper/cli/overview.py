@@ -156,7 +156,7 @@ def _detail(status: Status, entry: NodeEntry, now: float) -> tuple[str, str]:
     unavailable = status.unavailable.get(node)
     if unavailable and not (activity and unavailable.condition is Condition.UNKNOWN_TO_SLURM):
         told = None if state in ("ACTIVE", "UNPROVISIONED") else entry.state_message
-        parts = (told, activity, _jobs(jobs) if jobs else None, str(unavailable))
+        parts = (told, activity, _jobs(status, jobs) if jobs else None, str(unavailable))
         drain = status.drains.get(node)
         about = f" ({_age_and_cost(drain, now)})" if drain else ""
         return unavailable.condition, "; ".join(filter(None, parts)) + about
@@ -168,7 +168,7 @@ def _detail(status: Status, entry: NodeEntry, now: float) -> tuple[str, str]:
     if state != "ACTIVE":
         return "", entry.state_message
     if jobs is not None:
-        return "busy", _jobs(jobs) if jobs else "busy"
+        return "busy", _jobs(status, jobs) if jobs else "busy"
     if node in status.warm:
         return "warm", f"warm, for {status.warm[node]}"
     if until := status.idle_until.get(node):
@@ -177,8 +177,9 @@ def _detail(status: Status, entry: NodeEntry, now: float) -> tuple[str, str]:
     return "idle", "idle"
 
 
-def _jobs(jobs: Sequence[int]) -> str:
-    listed = ", ".join(map(str, jobs[:5])) + (f" and {len(jobs) - 5} more" if jobs[5:] else "")
+def _jobs(status: Status, jobs: Sequence[int]) -> str:
+    labels = (status.job_labels.get(str(job), str(job)) for job in jobs[:5])
+    listed = ", ".join(labels) + (f" and {len(jobs) - 5} more" if jobs[5:] else "")
     return f"job{'s' if jobs[1:] else ''} {listed}"
 
 

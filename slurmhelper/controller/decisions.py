@@ -1,5 +1,6 @@
 """Taking each due group through the lifecycle's rules."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -27,6 +28,7 @@ _GROUPS_PER_STEP = 50
 _DEFAULT_RULES = Rules()
 _ROLLBACK_FOR = 30.0
 _RETRY_AFTER_ERROR = 10.0
+_WHOLE_SECONDS = 2.0  # Slurm rounds the times that its idle timer compares.
 
 
 def begin(state: ClusterState, _: Decide, now: Now) -> None:
@@ -148,6 +150,7 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         ours |= {
             n: replace(v, by_checker=True) for n, v in ours.items() if v.reason.startswith(reasons)
         }
+    timer = min(rules.usual_idle_timeout, observed.suspend_times.get(group.nodeset, math.inf))
     cooldown = record.cooldown if record.cooldown and record.cooldown.holds(now.steady) else None
     return Observation(
         now.steady,
@@ -161,6 +164,7 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         choice=choice,
         clock_offset=now.offset,
         unchanged_since=observed.unchanged_since(group),
+        may_have_idled_out=now.steady - observed.used_until(group) >= timer - _WHOLE_SECONDS,
         not_cloud=len(ours) < sum(not view.future for view in views.values()),
         inspections={n: observed.inspections[n] for n in group.nodes if n in observed.inspections},
         elsewhere=observed.elsewhere(record, source),

@@ -1,5 +1,6 @@
 """The latest readings of Slurm and of the providers, and which of them can be trusted."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -45,6 +46,8 @@ class ObservedState:
         self._departed: dict[str, tuple[float, tuple[int, ...]]] = {}
         self._first_read = 0.0
         self._changed_at: dict[str, float] = {}
+        self._used_until: dict[str, float] = {}  # by node: it was busy or booting at least so long
+        self._last_readings = (-math.inf, -math.inf)  # when the last two were taken in
 
     def keep_only(self, providers: Collection[str]) -> None:
         kept = (self.listings, self.listed_at, self.heard_at, self.unlisted, self._last_listed)
@@ -66,7 +69,17 @@ class ObservedState:
         if self._first_read:
             self._changed_at.update(dict.fromkeys(changed, now))
         self._first_read = self._first_read or now
+        # The previous reading may have been slow, but it began after the one before it had ended.
+        earlier, previous = self._last_readings
+        self._last_readings = previous, now
+        for node in changed:
+            if (was := before.get(node)) and (was.busy or was.power is Power.BOOTING):
+                self._used_until[node] = earlier
         return changed
+
+    def used_until(self, group: Group) -> float:
+        """Returns a time before which Slurm's idle timer cannot have begun for this group."""
+        return min(self._used_until.get(node, -math.inf) for node in group.nodes)
 
     def see_jobs(
         self, allocations: Sequence[Allocation], ours: Mapping[str, str], now: float

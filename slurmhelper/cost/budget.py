@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from slurmhelper.config.cost import Cost
+from slurmhelper.model.private_fields import private
 
 _WARNING_SHARE = 0.8
 
@@ -32,7 +33,7 @@ class Standing:
 
     @property
     def name(self) -> str:
-        return f"{self.title} of {self.limit:.15g} {self.currency}"
+        return self.title + private("amount", f"{self.limit:.15g} {self.currency}")
 
     @property
     def key(self) -> str:

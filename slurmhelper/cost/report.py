@@ -13,6 +13,7 @@ Grouping = UsageGrouping | PayerGrouping
 JOBS = "jobs"
 # A report can have a hundred thousand of these, and as mappings they would take twice as long.
 JobRow = tuple[str, str, str, str, float, float]
+Factors = tuple[float, float]  # for node-hours, and for amounts
 JOB_COLUMNS = ("job", "user", "account", "provider", "node_hours", "total")
 UNCOMPARED = ("node", "provider")  # These have no always-on cost of their own.
 # The rows for what no job used: from the kind that is stored to the kind that is shown.
@@ -73,6 +74,25 @@ def by_payer(
     rows = [] if by == "job" else [_row(by, e.name or "(no account)", e) for e in paid]
     rows += (_row(by, f"({each.kind.replace('_', ' ')})", each) for each in rest)
     return Summary(rows, {"node_hours": round(hours, 6), "total": round(amount, 6)})
+
+
+def spreading_factors(everyone: Sequence[ChargeRow]) -> Factors | None:
+    """Returns what makes the jobs' figures add up to all these charges, unused time included.
+
+    If no job has cost anything, there is nothing to share that time out by.
+    """
+    hours, amount = _sums([row for row in everyone if row.kind == JOBS])
+    all_hours, all_amount = _sums(everyone)
+    return (all_hours / hours, all_amount / amount) if amount else None
+
+
+def spread(charged: Iterable[ChargeRow], factors: Factors) -> list[ChargeRow]:
+    """Returns the rows of jobs, each with its part of the time that no job used."""
+    return [
+        row._replace(node_hours=row.node_hours * factors[0], amount=row.amount * factors[1])
+        for row in charged
+        if row.kind == JOBS
+    ]
 
 
 def _sums(rows: Sequence[ChargeRow]) -> tuple[float, float]:

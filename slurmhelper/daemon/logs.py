@@ -14,6 +14,7 @@ import structlog
 from slurmhelper import hostlist, systemd
 from slurmhelper.config.settings import Log
 from slurmhelper.controller.changes import Changes
+from slurmhelper.model.private_fields import written
 
 log = structlog.get_logger()
 
@@ -79,8 +80,8 @@ def log_events(changes: Changes) -> None:
             alike[what, str(data.get("cause", ""))].append(event)
         else:
             say = log.warning if event.type.partition(".")[2] in _TROUBLE else log.info
-            say(event.type, subject=event.subject, message=data.get("message"))
+            say(event.type, subject=event.subject, message=written(str(data.get("message"))))
     for (what, cause), events in alike.items():
         nodes = hostlist.fold(event.subject for event in events)[:500]
         say = log.warning if what.endswith("FAILED") else log.info
-        say(what, nodes=nodes, cause=cause, message=events[0].data["message"])
+        say(what, nodes=nodes, cause=cause, message=written(str(events[0].data["message"])))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from slurmhelper.model.events import StoredEvent
+from slurmhelper.model.private_fields import written
 from slurmhelper.model.timestamps import timestamp
 
 
@@ -43,6 +44,11 @@ def cloud_event(stored: StoredEvent, cluster: str, store_id: str) -> CloudEvent:
 def encode(document: object) -> str:
     """A dataclass, a path or a date may stand anywhere in it."""
     return _ENCODER.encode(document)
+
+
+def published(document: object) -> str:
+    """Encodes it for a reader: the private fields that are left in it become words."""
+    return written(encode(document), escape=lambda words: encode(words)[1:-1])
 
 
 def as_json(value: Any) -> object:

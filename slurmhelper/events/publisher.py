@@ -14,7 +14,7 @@ import structlog
 from slurmhelper.config.monitoring import Mqtt
 from slurmhelper.events import connection
 from slurmhelper.events.client import Client
-from slurmhelper.events.envelope import cloud_event, encode
+from slurmhelper.events.envelope import cloud_event, published
 from slurmhelper.model.events import NodeEntry, StoredEvent
 from slurmhelper.timing import wait_for_event
 
@@ -60,7 +60,7 @@ class Backlog:
     def events(self, batch: Iterable[StoredEvent]) -> Iterator[Message]:
         for stored in batch:
             event = stored.event
-            payload = encode(cloud_event(stored, self._cluster, self._store_id))
+            payload = published(cloud_event(stored, self._cluster, self._store_id))
             yield f"{self.prefix}/events/{event.topic}", payload, False
             # The stored event is what remembers, across a restart, that a topic must be cleared.
             if event.type == "node.transition" and event.data["to"] is None:
@@ -74,7 +74,7 @@ class Backlog:
 
     def _state(self, node: str) -> Message:
         entry = self._entry(node)
-        return f"{self.prefix}/state/{node}", encode(entry) if entry else "", True
+        return f"{self.prefix}/state/{node}", published(entry) if entry else "", True
 
 
 class Publisher:

@@ -14,6 +14,7 @@ from slurmhelper.model.instance import Call, Instance, Status
 from slurmhelper.model.jobs import Run
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Deleting, Failed, Phase, Preparing, Removed, Unprovisioned
+from slurmhelper.model.private_fields import private
 from slurmhelper.model.record import Record, Unavailable
 from slurmhelper.model.states import Cause, State
 
@@ -62,6 +63,11 @@ class Draft:
     @property
     def jobs(self) -> tuple[int, ...]:
         return tuple(allocation.job for allocation in self.seen.jobs)
+
+    @property
+    def named_jobs(self) -> str:
+        """Its jobs for a sentence, by the names that squeue gives them."""
+        return private("job", *(job.label or job.job for job in self.seen.jobs))
 
     @property
     def busy(self) -> bool:

@@ -89,9 +89,8 @@ def _delete_under_a_waiting_job(d: Draft, phase: Deleting) -> bool:
     if not health.job_can_wait(d) or d.reached(record.since + d.seen.rules.boot_timeout):
         return False
     if instances.remove(d, phase.accepted):
-        d.move(
-            Preparing(d.jobs), Cause.JOB, f"job {d.jobs[0]} gets another instance: {record.message}"
-        )
+        message = f"{d.named_jobs} {'get' if d.jobs[1:] else 'gets'} another instance"
+        d.move(Preparing(d.jobs), Cause.JOB, f"{message}: {record.message}")
         health.renew_resume_timeout(d)
     return True
 

@@ -25,6 +25,7 @@ class Observation:
     choice: Choice | None = None  # only where the nodeset has capacity options
     clock_offset: float = 0  # the wall clock, less steady time
     unchanged_since: float = 0  # how long Slurm has shown its nodes as they are
+    may_have_idled_out: bool = True  # False if it was in use too lately for Slurm's timer
     not_cloud: bool = False  # Slurm lists one of them, as a node of the site's own
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
     # By provider: instances under its nodes' names that its own provider does not list.

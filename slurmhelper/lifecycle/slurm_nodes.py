@@ -4,17 +4,16 @@ Each step can be repeated. It sends only what the present reading lacks, and tho
 value say whether the reading already shows the goal.
 """
 
-import re
 from collections.abc import Iterable
 
 from slurmhelper.lifecycle import holds
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.model.effects import NodeState
 from slurmhelper.model.nodes import OUR_REASON, Power
+from slurmhelper.model.private_fields import written
 from slurmhelper.model.quotations import without_quotations
 
 _MAX_REASON = 200
-_JOBS = re.compile(r"\bjob(s?) [0-9][0-9_+]*(?:, [0-9][0-9_+]*)*")
 # slurmctld tries for 10 s to end a job on a dead slurmd. A new slurmd at that address would take
 # the message for the job's next run.
 _KILL_RETRIES = 12.0
@@ -24,13 +23,9 @@ _JOBS_COME_WITHIN = 5.0  # to a node that has just become usable
 def reason_for(message: str) -> str:
     """Slurm's Reason, on one line and without the quotes that scontrol would strip. Every user
     can read it, whatever PrivateData says of jobs."""
-    message = _JOBS.sub(_unnamed, without_quotations(message))
+    message = written(without_quotations(message), lambda kind, _: False)
     printable = "".join(char if char.isprintable() and char != '"' else " " for char in message)
     return OUR_REASON + " ".join(printable.split())[:_MAX_REASON]
-
-
-def _unnamed(jobs: re.Match[str]) -> str:
-    return "several jobs" if jobs[1] else "a job"
 
 
 def power_down_when_idle(d: Draft) -> bool:

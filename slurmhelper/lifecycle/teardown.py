@@ -5,6 +5,7 @@ from slurmhelper.lifecycle import health, instances, slurm_nodes
 from slurmhelper.lifecycle.decision import Draft
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Deleting, Failed, Serving, TearingDown, Unprovisioned
+from slurmhelper.model.private_fields import private
 from slurmhelper.model.states import Cause
 
 
@@ -56,10 +57,12 @@ def _why(d: Draft, phase: Serving) -> tuple[Cause, str]:
     if phase.retiring is Cause.IDLE_TIMEOUT and not phase.job:
         return Cause.IDLE_TIMEOUT, phase.message
     if d.group.single_use:
-        return Cause.JOB_END, f"job {record.jobs[0]} ended" if record.jobs else "it has no job"
+        ended = f"{private('job', record.jobs[0])} ended" if record.jobs else "it has no job"
+        return Cause.JOB_END, ended
     if isinstance(d.seen.rules.idle_timeout, str):
         return Cause.POWERED_DOWN, "Slurm powered it down"
     # Slurm counts in whole seconds, from a registration that we saw a little later.
-    if record.cause is Cause.REGISTERED and d.seen.now - record.since < idle / 2 - 2:
+    new = record.cause is Cause.REGISTERED and d.seen.now - record.since < idle / 2 - 2
+    if new or not d.seen.may_have_idled_out:
         return Cause.POWERED_DOWN, "Slurm was told to power it down"
     return Cause.IDLE_TIMEOUT, f"idle for {format_duration(idle)}"

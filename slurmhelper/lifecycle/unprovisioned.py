@@ -93,9 +93,7 @@ def _why_booting(d: Draft) -> tuple[Cause, str]:
         return Cause.WARM, f"it is wanted up for {d.seen.idle.reason}"
     if not d.jobs:
         return Cause.POWERED_UP, "Slurm is powering this node up"
-    if len(d.jobs) == 1:
-        return Cause.JOB, f"job {d.jobs[0]} needs this node"
-    return Cause.JOB, f"jobs {', '.join(map(str, d.jobs))} need this node"
+    return Cause.JOB, f"{d.named_jobs} {'need' if d.jobs[1:] else 'needs'} this node"
 
 
 def _adopt(d: Draft) -> bool:

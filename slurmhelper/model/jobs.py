@@ -25,6 +25,7 @@ class Allocation:
     nodes: tuple[str, ...]
     restarts: int = 0
     submitted: int = field(default=0, compare=False)
+    label: str = field(default="", compare=False)  # such as 7_3 or 7+1, unless that is its id
 
 
 @dataclass(frozen=True, slots=True)

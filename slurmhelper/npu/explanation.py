@@ -113,6 +113,16 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class Tasks:
+    """The tasks of an array that have the same state and the same reason in Slurm."""
+
+    tasks: str  # such as 7_[4-9]
+    count: int
+    state: str
+    summary: str
+
+
+@dataclass(frozen=True)
 class JobExplanation:
     """The answer to `explain`."""
 
@@ -126,3 +136,4 @@ class JobExplanation:
     state: str | None = None  # Slurm's, like the next
     reason: str | None = None
     waiting: Waiting | None = None
+    tasks: list[Tasks] = field(default_factory=list)  # of a whole array

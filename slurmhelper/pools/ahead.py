@@ -11,6 +11,7 @@ from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import Reservation
 from slurmhelper.model.pools import Booking
+from slurmhelper.model.private_fields import private
 
 GRACE = 120.0  # Slurm can take a minute to notice that a job is due.
 _PARENT = re.compile(r"after(?:ok|notok|any):([0-9]+(?:_[0-9]+)?)(?:\(unfulfilled\))?")
@@ -28,7 +29,7 @@ def for_reservations(
             nodes = tuple(node for node in nodeset.node_names(name) if node in each.nodes)
             if nodes and each.flags.isdisjoint(("MAINT", "TIME_FLOAT")):  # The second never starts.
                 end = min(each.start + max(nodeset.usual_idle_timeout, GRACE), each.end)
-                yield Booking(name, each.start, end, 0, nodes, f"the reservation {title}")
+                yield Booking(name, each.start, end, 0, nodes, private("reservation", title))
 
 
 def for_jobs(
@@ -99,7 +100,9 @@ def _bookings(
     for start, job, parents in expected:
         if named := ours.intersection(hostlist.expand(job.required)):
             nodes = tuple(sorted(named))
-            yield Booking(name, start, start + GRACE, 0, nodes, f"job {job.label}", (job.id,))
+            yield Booking(
+                name, start, start + GRACE, 0, nodes, private("job", job.label), (job.id,)
+            )
         else:
             first = start if start > first + GRACE else first
             together.setdefault(first, []).append((job, parents))
@@ -116,6 +119,8 @@ def _bookings(
         kept = () if nodeset.kind == "tpu" else tuple(sorted(freed))
         if (count := needed - len(kept)) > 0:
             last = max(at for at, _, _ in expected if at <= start + GRACE)
-            reason = f"job {some[0][0].label}" + (f" and {len(some) - 1} more" if some[1:] else "")
+            reason = private("job", some[0][0].label) + (
+                f" and {len(some) - 1} more" if some[1:] else ""
+            )
             ids = tuple(job.id for job, _ in some)
             yield Booking(name, start, last + GRACE, min(count, nodeset.size), kept, reason, ids)

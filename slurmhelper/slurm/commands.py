@@ -165,9 +165,9 @@ class Commands:
         )
 
     async def allocations(self) -> list[Allocation]:
-        fields = ("JobID", "State", "RestartCnt", "SubmitTime", "NodeList")
+        fields = ("JobID", "State", "RestartCnt", "SubmitTime", "NodeList", "JobArrayID")
         rows = await self._queue(",".join(WITH_NODES), *fields)
-        self.see_job_states(row[1] for row in rows if len(row) == 5)
+        self.see_job_states(row[1] for row in rows if len(row) == 6)
         return [
             Allocation(
                 int(job),
@@ -175,8 +175,9 @@ class Commands:
                 tuple(hostlist.expand(nodes)),
                 int(restarts),
                 int(submitted) if submitted.isdecimal() else 0,
+                "" if label == job else label,
             )
-            for job, state, restarts, submitted, nodes in (row for row in rows if len(row) == 5)
+            for job, state, restarts, submitted, nodes, label in (r for r in rows if len(r) == 6)
         ]
 
     async def configuration(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from slurmhelper.controller.changes import Changes
 from slurmhelper.cost.chargeback import Payer
 from slurmhelper.cost.meter import Period, UsageKind
-from slurmhelper.cost.report import JOBS, ChargeRow, Days, JobRow, PayerGrouping
+from slurmhelper.cost.report import JOBS, ChargeRow, Days, Factors, JobRow, PayerGrouping
 
 _ADD = "DO UPDATE SET hours = hours + excluded.hours, amount = amount + excluded.amount"
 
@@ -53,25 +53,43 @@ def charged_accounts(db: sqlite3.Connection, first_day: str) -> dict[str, dict[s
     return dict(found)
 
 
+def _of(uid: int | None, account: str | None) -> tuple[str, list[object]]:
+    """Returns the conditions, and their values, for one user's or one account's jobs."""
+    wanted = {"AND uid = ?": uid, "AND account = ? COLLATE NOCASE AND uid >= 0": account}
+    given = {condition: value for condition, value in wanted.items() if value is not None}
+    return " ".join(given), list(given.values())
+
+
 def read_charges(
-    db: sqlite3.Connection, days: Days, by: PayerGrouping, uid: int | None
+    db: sqlite3.Connection,
+    days: Days,
+    by: PayerGrouping,
+    uid: int | None,
+    account: str | None = None,
 ) -> Iterator[ChargeRow]:
-    """For everyone, or for one user. With `job`, all jobs are in one row."""
-    name, whose = "''" if by == "job" else by, "" if uid is None else f"AND uid = {uid:d}"
+    """Reads the sums for everyone, or for one user or account. With `job`, all jobs are one row."""
+    name, (whose, values) = "''" if by == "job" else by, _of(uid, account)
     query = (
         f"SELECT kind, {name}, sum(hours), sum(amount) FROM charges "
         f"WHERE day BETWEEN ? AND ? {whose} GROUP BY 1, 2"
     )
-    return map(ChargeRow._make, db.execute(query, days))
+    return map(ChargeRow._make, db.execute(query, [*days, *values]))
 
 
-def read_jobs(db: sqlite3.Connection, days: Days, uid: int | None) -> list[JobRow]:
-    """In the order of their numbers."""
-    whose = "" if uid is None else f"AND uid = {uid:d}"
+def read_jobs(
+    db: sqlite3.Connection,
+    days: Days,
+    uid: int | None,
+    account: str | None = None,
+    factors: Factors = (1, 1),
+) -> list[JobRow]:
+    """Reads a row for each job, in the order of their numbers, with its figures times `factors`."""
+    whose, values = _of(uid, account)
     query = (
         "SELECT job, user, account, group_concat(DISTINCT provider), "
-        "round(sum(hours) * 1e6) / 1e6, round(sum(amount) * 1e6) / 1e6 "
+        f"round(sum(hours) * {factors[0]!r} * 1e6) / 1e6, "
+        f"round(sum(amount) * {factors[1]!r} * 1e6) / 1e6 "
         f"FROM job_charges WHERE day BETWEEN ? AND ? {whose} GROUP BY job, uid, account "
         "ORDER BY CAST(job AS INTEGER), length(job), job"
     )
-    return db.execute(query, days).fetchall()
+    return db.execute(query, [*days, *values]).fetchall()

@@ -5,6 +5,7 @@ import json
 import secrets
 import sqlite3
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple
@@ -17,7 +18,7 @@ from slurmhelper.controller.changes import Changes, Stored
 from slurmhelper.events.envelope import encode
 from slurmhelper.model.events import Event, StoredEvent, cluster_event
 from slurmhelper.model.instance import ConsoleLog
-from slurmhelper.store import mounts
+from slurmhelper.store import mounts, provider_tables
 from slurmhelper.store.files import StoreError, Superseded
 from slurmhelper.store.migrations import NewerSchema, migrate
 from slurmhelper.store.records import (
@@ -38,6 +39,10 @@ _SET_ASIDE = (
 )
 
 
+def _pause(*_: int) -> None:
+    time.sleep(0.002)
+
+
 class Database:
     """Not for two threads at once, except for `snapshot`.
 
@@ -50,6 +55,7 @@ class Database:
         # A write-ahead log needs shared memory, which a network file system does not give.
         self._wal = not shared and mounts.is_local(path)
         self._cluster = cluster
+        self._in_transaction = threading.Lock()  # Providers use the connection during a copy.
         self._writer = secrets.token_hex(4)
         self._facts: dict[str, str] = {}  # as they were last written
         with self._explained():
@@ -141,7 +147,7 @@ class Database:
 
     def commit(self, changes: Changes, drop_fact: str = "") -> None:
         facts = {k: encode(v) for k, v in vars(changes.facts).items()} if changes.facts else {}
-        with self._explained(), self._db:
+        with self._explained(), self._in_transaction, self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if self.shared and (leader := self._leader()).get("writer") != self._writer:
                 raise Superseded(f"the daemon on {leader.get('host')} has taken over")
@@ -177,9 +183,8 @@ class Database:
                     db = stack.enter_context(contextlib.closing(sqlite3.connect(copy)))
                     db.execute("PRAGMA synchronous = OFF")
                     # Commits fit between the steps, and SQLite writes them to the copy too.
-                    self._db.backup(
-                        db, pages=_PAGES_AT_ONCE, progress=lambda *_: time.sleep(0.002), sleep=0.005
-                    )
+                    with provider_tables.lending(self.path, self._db, self._in_transaction):
+                        self._db.backup(db, pages=_PAGES_AT_ONCE, progress=_pause, sleep=0.005)
                 else:
                     uri = f"{self.path.absolute().as_uri()}?mode=ro"
                     db = stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))

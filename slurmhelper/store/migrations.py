@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from slurmhelper.store import format1
+from slurmhelper.store import format1, format5
 
 Statement = str | Callable[[sqlite3.Connection, Path | None], None]
 
@@ -102,6 +102,7 @@ STEPS: Sequence[Sequence[Statement]] = (
             PRIMARY KEY (day, job, uid, account, provider)
         ) WITHOUT ROWID""",
     ),
+    (format5.convert,),
 )
 
 

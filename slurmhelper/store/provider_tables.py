@@ -13,6 +13,32 @@ from slurmhelper.store.migrations import STEPS, NewerSchema, migrate, version
 from slurmhelper.store.text import Connection
 
 _upgrading = threading.Lock()
+_lent: list[tuple[Path, sqlite3.Connection, threading.Lock]] = []
+
+
+@contextlib.contextmanager
+def lending(path: Path, db: sqlite3.Connection, lock: threading.Lock) -> Iterator[None]:
+    """Has this process's providers use the store's own connection, each while it holds `lock`.
+
+    SQLite begins a copy again whenever another connection writes, so it might never end.
+    """
+    _lent.append(loan := (path, db, lock))
+    try:
+        yield
+    finally:
+        _lent.remove(loan)
+
+
+@contextlib.contextmanager
+def _connection(path: Path) -> Iterator[sqlite3.Connection]:
+    for lent_for, db, lock in list(_lent):
+        if lent_for == path:
+            with lock:
+                yield db
+            return
+    db = sqlite3.connect(path, timeout=60, isolation_level=None, factory=Connection)
+    with contextlib.closing(db):
+        yield db
 
 
 @contextlib.contextmanager
@@ -23,8 +49,7 @@ def transaction(state_dir: Path, *, writes: bool = True) -> Iterator[sqlite3.Con
         if not path.exists():
             with _upgrading, files.locked(state_dir):
                 files.create(path)
-        db = sqlite3.connect(path, timeout=60, isolation_level=None, factory=Connection)
-        with contextlib.closing(db):
+        with _connection(path) as db:
             if version(db) != len(STEPS):
                 with _upgrading, files.locked(state_dir):
                     migrate(db, state_dir)

@@ -1,5 +1,7 @@
 """What is left of stored events and budgets for a user."""
 
+import json
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,23 +9,26 @@ from slurmhelper.api import views
 from slurmhelper.api.caller import Caller
 from slurmhelper.api.privacy import redacted
 from slurmhelper.cli.history import _pages
-from slurmhelper.events.envelope import cloud_event
+from slurmhelper.events.envelope import cloud_event, published
 from slurmhelper.lifecycle.slurm_nodes import reason_for
 from slurmhelper.model.events import Event, StoredEvent
+from slurmhelper.model.private_fields import private
 from slurmhelper.model.quotations import quoted
+from slurmhelper.store.format5 import with_fields
 
 
 def event(type, sequence=1, **data):
     return cloud_event(StoredEvent(sequence, Event(type, "", "", 0, data)), "test", "store")
 
 
-def seen(*events, private=""):
-    caller = Caller(1000, False, frozenset(private.split()))
+def seen(*events, **keys):
+    caller = Caller(1000, False, frozenset(keys.get("private", "").split()))
     return [each.data for each in redacted(views.Events(list(events)), caller, {7}).events]
 
 
 def test_amounts_go_also_from_what_an_earlier_release_has_stored():
-    old = event("node.transition", message="deleted: the daily budget of 1e+06 US $ is used up")
+    stored = with_fields(json.dumps("deleted: the daily budget of 1e+06 US $ is used up"))
+    old = event("node.transition", message=json.loads(stored))
     alarm = event("cluster.budget_warning", limit=5, spent=4.5, period="2027-01")
     assert seen(old, alarm) == [
         {"message": "deleted: the daily budget is used up"},
@@ -32,19 +37,21 @@ def test_amounts_go_also_from_what_an_earlier_release_has_stored():
 
 
 def test_private_jobs_leave_only_the_callers_own():
-    shared = event("node.transition", message="jobs 7, 8 need this node", jobs=[7, 8])
-    own = event("cluster.pool_resized", message="for job 7_3 and job 9")
+    shared = event("node.transition", message=f"{private('job', 7, 8)} need this node", jobs=[7, 8])
+    own = event(
+        "cluster.pool_resized", message=f"for {private('job', '7_3')} and {private('job', 9)}"
+    )
     placed = [event("job.placed", job=job) for job in (7, 8)]
     assert seen(shared, own, *placed, private="jobs") == [
         {"message": "several jobs need this node", "jobs": [7]},
         {"message": "for job 7_3 and a job"},
         {"job": 7},
     ]
-    assert seen(shared, *placed) == [each.data for each in (shared, *placed)]
+    assert seen(shared, *placed) == [json.loads(published(each.data)) for each in (shared, *placed)]
 
 
 def test_the_other_kinds_of_private_data():
-    pool = event("cluster.pool_resized", message="for the reservation secret_run")
+    pool = event("cluster.pool_resized", message=f"for {private('reservation', 'secret run')}")
     account = event("cluster.account_budget_exceeded", account="physics", limit=5)
     assert seen(pool, private="reservations") == [{"message": "for a reservation"}]
     assert seen(pool, account, private="nodes") == [{"account": "physics", "limit": None}]
@@ -73,5 +80,23 @@ def test_no_quoted_word_is_left_however_the_sentence_is_cut(text, length):
 
 
 def test_a_nodes_reason_names_no_job_and_quotes_nobody():
-    message = f"job 12 failed: {quoted('a role')}; jobs 7_1, 8 wait"
+    message = f"{private('job', 12)} failed: {quoted('a role')}; {private('job', '7_1', 8)} wait"
     assert reason_for(message) == "slurmhelper: a job failed; several jobs wait"
+
+
+@given(st.text('ab "\\é€,>\udcff'), st.integers(0, 300))
+def test_a_private_field_is_withheld_however_its_sentence_is_worded_or_cut(name, length):
+    fields = private("job", 99), private("reservation", f"ZZ{name}"), private("amount", "99 €")
+    sentence = "x{}'s/{}{}".format(*fields)
+    assert json.loads(published(sentence)) == f"xjob 99's/the reservation ZZ{name} of 99 €"
+    (shown,) = seen(event("x", message=sentence[:length]), private="jobs reservations")
+    assert not {"9", "Z"} & set(shown["message"] + reason_for(sentence[:length]))
+
+
+def test_what_an_earlier_release_has_stored_reads_the_same_for_an_administrator():
+    old = 'jobs 7, 8_1 wait; for the reservation a"é; the daily budget of 5 € is used up'
+    converted = json.loads(with_fields(json.dumps(old)))
+    assert json.loads(published(converted)) == old
+    assert seen(event("x", message=converted), private="jobs reservations") == [
+        {"message": "several jobs wait; for a reservation the daily budget is used up"}
+    ]

@@ -110,6 +110,9 @@ def test_a_user_sees_no_amount_and_no_more_than_private_data_allows(lab):
     assert (whole["jobs"], status["jobs"]) == ({"npu-0": [others.id]}, {"npu-0": []})
     seen = everything()
     assert "budget_exceeded" in seen
+    assert "<<" not in seen + json.dumps([whole, cluster.events("cluster.budget_exceeded")])
+    assert "--spread" in ask("cost", by="job", spread=True)["error"]
+    assert ask("cost", by="job", account="")["jobs"] == []
     assert "a job needs this node" in seen
     assert not re.search(r"4321\.5|7654\.25|0\.0625", seen + reason)
     assert not re.search(r'job [0-9]|"job": [0-9]|"jobs": \[[0-9]|job\.placed', seen)

@@ -64,6 +64,11 @@ def test_a_node_that_slurm_gives_no_job_is_not_shown_as_idle():
     assert details == ["job 7; drained: bad fan", "completing", "down: retired"]
 
 
+def test_a_task_of_an_array_has_the_name_that_squeue_gives_it():
+    status = status_of(["ACTIVE"], jobs={"n0": [7, 13]}, job_labels={"13": "9_4"})
+    assert [row.detail for row in overview.rows(status, 0)] == ["jobs 7, 9_4"]
+
+
 def test_a_providers_message_cannot_steer_the_terminal():
     rows = overview.rows(status_of(["FAILED"], "\x1b[2J[red]\nforged"), 0)
     assert drawn(overview.nodes(rows, 0, wrap=True)) == ["n0 FAILED 0s \\x1b[2J[red]\\nforged"]

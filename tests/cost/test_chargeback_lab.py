@@ -65,6 +65,17 @@ def test_jobs_pay_by_their_share_and_option_also_while_the_daemon_is_down(lab):
     assert sum(by_provider.values()) == pytest.approx(sum(by_job.values()))
     assert report(cluster, "job", "--until", "2d") == report(cluster, "day", "--until", "2d") == {}
 
+    physics = {job: by_job[job] for job in list(expected)[1:]}
+    assert report(cluster, "job", "--account", "Physics") == physics
+    factor = sum(by_job.values()) / sum(expected.values())
+    shared = {job: factor * amount for job, amount in expected.items()}
+    assert report(cluster, "job", "--spread") == pytest.approx(shared)
+    both = ("cost", "--account", "physics", "--spread")
+    (row,) = csv.DictReader(io.StringIO(cluster.cli(*both, "--csv").stdout))
+    assert (row["account"], float(row["total"])) == ("physics", pytest.approx(factor * sum(others)))
+    assert f"{float(row['total']):,.2f}" in cluster.cli(*both).stdout
+    assert cluster.cli(*both, "--by", "day", check=False).returncode == 2
+
     said = cluster.cli("cost", "--by", "account", "--csv")
     assert next(csv.DictReader(io.StringIO(said.stdout)))["account"] == "'=a|b"
     assert "without slurmdbd" in said.stderr

@@ -25,6 +25,7 @@ from slurmhelper.model.phases import (
     TearingDown,
     Unprovisioned,
 )
+from slurmhelper.model.private_fields import written
 from slurmhelper.model.record import Action, Request, Retry
 from slurmhelper.model.states import Cause, State
 from tests.harness.decisions import (
@@ -47,7 +48,7 @@ def test_the_token_is_in_the_record_before_the_provider_is_called():
     decision = decide(record(Unprovisioned()), seeing("MIXED+POWERING_UP", jobs=WAITING))
     assert (decision.record.state, call(decision)) == (State.CREATING, Call.CREATE)
     assert decision.record.claim.token
-    assert decision.events[0].message == "job 7 needs this node"
+    assert written(decision.events[0].message) == "job 7 needs this node"
 
 
 def test_a_slice_is_flagged_for_power_down_before_it_is_created():

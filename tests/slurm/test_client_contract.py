@@ -107,18 +107,20 @@ async def test_allocations_hold_only_real_jobs_whatever_users_write(lab, client_
     began = time.time()
     cluster.inject("hang-boot", "cpu-2")
     running = cluster.sbatch("-w", "cpu-0", "-J", HOSTILE, "--comment", HOSTILE, hold=True).runs()
-    booting = cluster.sbatch("-w", "cpu-2").reaches("CONFIGURING")
+    booting = cluster.sbatch("-w", "cpu-2", "--array=0").reaches("CONFIGURING")
     held = cluster.sbatch("--hold", "-J", HOSTILE)
 
     assert set(await client.allocations()) == {
         Allocation(running.id, True, ("cpu-0",)),
         Allocation(booting.id, False, ("cpu-2",)),
     }
+    assert {each.label for each in await client.allocations()} == {"", f"{booting.id}_0"}
     for each in await client.allocations():
         assert began - 1 <= each.submitted <= time.time()
     states = {running.id: "RUNNING", booting.id: "CONFIGURING", held.id: "PENDING"}
     assert await client.job_states() == {
-        job: JobState(str(job), state) for job, state in states.items()
+        job: JobState(f"{job}_0" if job == booting.id else str(job), state)
+        for job, state in states.items()
     }
     assert [node.busy for _, node in sorted((await client.nodes()).items())] == [True, False, True]
     assert cluster.state("cpu-1") == "UNPROVISIONED"

@@ -122,6 +122,21 @@ def test_a_former_leader_cannot_commit_and_the_sequence_goes_on(store):
     )
 
 
+def test_a_providers_writes_do_not_make_a_pairs_copy_begin_again(store, monkeypatch):
+    database, left = store("a"), []
+    database.commit(events(3000, "x" * 4000))
+
+    def write_between_steps(_status, remaining, _total):
+        assert remaining < min(left, default=remaining + 1), "the copy began again"
+        left.append(remaining)
+        with provider_tables.transaction(database.path.parent) as db:
+            db.execute("INSERT INTO servers VALUES ('p', ?, 'n', 'bmc', 0)", [remaining])
+
+    monkeypatch.setattr("slurmhelper.store.database._pause", write_between_steps)
+    with database.snapshot() as db:
+        assert db.execute("SELECT count(*) FROM servers").fetchone()[0] >= len(left) - 1 > 1
+
+
 @pytest.mark.parametrize("host", [None, "a"])
 def test_a_snapshot_shows_one_moment_and_holds_up_no_commit(store, host):
     database = store(host)

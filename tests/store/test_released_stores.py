@@ -15,7 +15,7 @@ import pytest
 
 from slurmhelper.controller.inputs import Listing
 from slurmhelper.controller.ownership import Ownership
-from slurmhelper.events.envelope import cloud_event, encode
+from slurmhelper.events.envelope import cloud_event, encode, published
 from slurmhelper.model.instance import Instance, Status
 from slurmhelper.model.jobs import Share
 from slurmhelper.model.phases import FallingBack, Phase, Rebooting, Serving
@@ -71,7 +71,7 @@ def test_a_store_opens_whole_and_its_events_keep_their_ids(tmp_path, old):
         assert {each.group.name: each.state for each in stored.records} == states
         assert within(facts, facts | plain(stored.facts))
         assert {"id", "cluster", "created"} == facts.keys() - vars(stored.facts).keys()
-        assert [each.event.data for each in found] == events
+        assert [json.loads(published(each.event.data)) for each in found] == events
         assert cloud_event(found[0], "test", store.id).id == f"{facts['id']}-1"
         assert (store.last_sequence(), stored.spans.keys()) == (len(events), spans)
     assert old.execute("SELECT * FROM usage").fetchall() == [(*e[:4], "", *e[4:]) for e in usage]

@@ -61,6 +61,9 @@ def test_a_stockout_is_told_beside_the_sites_and_the_users_comments(lab):
     says(cluster, array, "No capacity")
     assert cluster.run("scontrol", "show", "job", array.id).stdout.count("JobName=") == 1
     assert explained(cluster, f"{array.id}_5")["waiting"]["cause"] == "capacity"
+    whole = explained(cluster, array.id)
+    assert whole["summary"] == "Slurm knows 5 tasks of this array: 5 pending."
+    assert f"{array.id}_[1,3,5,7,9]: No capacity" in cluster.cli("explain", array.id).stdout
     for text, job in jobs.items():
         if theirs[text]:
             assert says(cluster, job, "No capacity").startswith(f"{text} [slurmhelper: ")

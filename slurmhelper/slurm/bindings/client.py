@@ -70,10 +70,8 @@ class Pyslurm(Commands):
             return await super().allocations()
         self.see_job_states(row[1] for row in rows)
         return [
-            Allocation(
-                job, state != "CONFIGURING", tuple(hostlist.expand(nodes)), restarts, submitted
-            )
-            for job, state, nodes, restarts, submitted in rows
+            Allocation(job, state != "CONFIGURING", tuple(hostlist.expand(nodes)), *rest)
+            for job, state, nodes, *rest in rows
             if nodes and holds_nodes(state, nodes)
         ]
 

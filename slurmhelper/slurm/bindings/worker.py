@@ -17,12 +17,23 @@ def _nodes(pyslurm: Any) -> list[tuple[str, str, list[str]]]:
     return [(state, reason, names) for (state, reason), names in alike.items()]
 
 
-def _jobs(pyslurm: Any) -> list[tuple[int, str, str, int, int]]:
-    jobs = pyslurm.Jobs.load().values()
+def _jobs(pyslurm: Any) -> list[tuple[int, str, str, int, int, str]]:
     return [
-        (job.id, job.state, job.allocated_nodes or "", job.requeue_count, job.submit_time or 0)
-        for job in jobs
+        (
+            *(job.id, job.state, job.allocated_nodes or ""),
+            *(job.requeue_count, job.submit_time or 0, _label(job)),
+        )
+        for job in pyslurm.Jobs.load().values()
     ]
+
+
+def _label(job: Any) -> str:
+    """Returns squeue's name for a task of an array or a part of a heterogeneous job."""
+    if job.array_id:  # pyslurm gives None for a number that is 0.
+        return f"{job.array_id}_{job.array_task_id or 0}"
+    if job.heterogeneous_id:
+        return f"{job.heterogeneous_id}+{job.heterogeneous_offset or 0}"
+    return ""
 
 
 def _update(pyslurm: Any, nodes: str, state: str, reason: str) -> None:
