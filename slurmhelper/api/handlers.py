@@ -57,7 +57,7 @@ def lifecycle_handlers(
         if nodes:
             loop.wake()
             await see_prolog(said.job, nodes)
-        return PrologEnded(await loop.prologs.wait_for_nodes(said.job, nodes))
+        return PrologEnded(await loop.prologs.wait_for_nodes(said.job, nodes, said.account))
 
     async def act(asked: ActOnNodes) -> Affected:
         nodes = expand(asked.nodes)

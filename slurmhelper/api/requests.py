@@ -36,6 +36,7 @@ class Prolog(Query[views.PrologEnded]):
     command, view = "prolog", views.PrologEnded
     job: int
     nodes: str
+    account: str = ""
 
 
 @dataclass(frozen=True)

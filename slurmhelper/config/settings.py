@@ -189,7 +189,7 @@ class Settings(_Paths):
         return self.state_dir / "npu-unsteered"
 
     @property
-    def budget_marker(self) -> Path:
+    def stop_list(self) -> Path:
         """The file that tells the filter whose jobs to defer."""
         return self.state_dir / "stopped-accounts"
 

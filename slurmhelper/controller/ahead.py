@@ -16,7 +16,7 @@ class BootAhead(Reconciler):
     name = "booting ahead"
 
     def watched(self, state: ClusterState, now: Now) -> object:
-        return id(state.settings)
+        return id(state.settings), state.account_budgets.stops
 
     def need(self, state: ClusterState, now: Now) -> Need | None:
         if not (nodesets := _booting_ahead(state)):
@@ -27,9 +27,11 @@ class BootAhead(Reconciler):
     def reconcile(self, state: ClusterState, reading: Reading, now: Now) -> Outcome:
         nodesets = _booting_ahead(state)
         longest_boot = max((each.boot_timeout for each in nodesets.values()), default=0)
+        horizon = 2 * longest_boot + _LONGEST_INTERVAL
+        stops, paid = state.account_budgets.stops, state.settings.paid_options
         bookings = (
             *for_reservations(reading.reservations, nodesets),
-            *for_jobs(reading.jobs, nodesets, now.wall, 2 * longest_boot + _LONGEST_INTERVAL),
+            *for_jobs(reading.jobs, nodesets, now.wall, horizon, dict.fromkeys(stops, paid)),
         )
         return Outcome(inputs=[Expect(bookings)] if bookings != state.expected else [])
 

@@ -58,4 +58,5 @@ def _assess_accounts(state: ClusterState, now: Now) -> None:
     for account in (each for each in facts.stopped_accounts if each not in stopped):
         message = f"no budget of the account {account} is used up"
         state.announce("account_budget_restored", now, message, account=account)
-    state.remember(account_alarms=tuple(passed), stopped_accounts=stopped)
+    since = {k: facts.stopped_since.get(k, int(now.wall)) for k in state.account_budgets.stops}
+    state.remember(account_alarms=tuple(passed), stopped_accounts=stopped, stopped_since=since)

@@ -183,6 +183,7 @@ def _observe(state: ClusterState, record: Record, now: Now) -> Observation:
         check_reports={
             n: observed.check_reports[n] for n in group.nodes if n in observed.check_reports
         },
+        barred=any(node in observed.barred_nodes for node in group.nodes),
         needed=group.name in observed.needed,
         may_replace=group.name in state.may_replace,
         fixed_machines=bool(listing and listing.fixed_machines),

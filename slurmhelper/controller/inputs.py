@@ -24,6 +24,7 @@ class SlurmReading:
 
     nodes: Mapping[str, NodeView]
     allocations: Sequence[Allocation] | None = None
+    barred: Sequence[Allocation] = ()  # of stopped accounts. They are not among `allocations`.
     never_suspended: Collection[str] | None = None
     exempt: Collection[str] | None = None  # the nodes that SuspendExcNodes keeps up just now
     inspections: Mapping[str, Inspection] | None = None

@@ -24,6 +24,8 @@ class ObservedState:
     def __init__(self) -> None:
         self.nodes: Mapping[str, NodeView] = {}
         self.jobs: Mapping[str, tuple[Allocation, ...]] = {}
+        self.barred_jobs: frozenset[int] = frozenset()  # of stopped accounts, and not in `jobs`
+        self.barred_nodes: dict[str, float] = {}  # when such a job was last seen on each
         self.inspections: Mapping[str, Inspection] = {}
         self.last_busy: Mapping[str, float] | None = None  # only from a reading until its round
         self.suspend_times: Mapping[str, float] = {}  # by partition

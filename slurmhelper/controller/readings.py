@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from slurmhelper.controller import barred_jobs
 from slurmhelper.controller.inputs import Listing, SlurmReading, TemplateRead
 from slurmhelper.controller.restarts import needed_groups
 from slurmhelper.controller.state import ClusterState
@@ -24,6 +25,7 @@ def see_slurm(state: ClusterState, reading: SlurmReading, now: Now) -> None:
     state.wake_nodes(observed.see_nodes(reading.nodes, now.steady))
     if reading.allocations is not None:
         state.wake_nodes(observed.see_jobs(reading.allocations, groups.owners, now.steady))
+        barred_jobs.see(state, reading.barred, now)
         if state.costs.is_running:
             state.costs.sightings.see(reading.allocations, now.wall)
         for record in filter(None, map(groups.of, state.costs.see_busy(observed.jobs))):

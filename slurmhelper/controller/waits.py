@@ -7,6 +7,7 @@ from slurmhelper import hostlist
 from slurmhelper.controller import obstacles
 from slurmhelper.controller.changes import Changes
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.cost.deferral import is_deferred
 from slurmhelper.model.jobs import Job
 from slurmhelper.model.nodes import NodeFacts
 from slurmhelper.model.reading import Fields
@@ -75,7 +76,7 @@ class Waits:
             )
             fits, wait = judged(job.request)
             # A stopped account's job is deferred, or has our nodes in its ExcNodeList.
-            deferred = stop and job.priority and stop.defers(job.eligible_at)
+            deferred = job.priority and is_deferred(job)
             if stop and (deferred or (fits and (for_nodes or job.reason == "BadConstraints"))):
                 found[job.label] = account_wait(stop)
             elif wait and for_nodes:

@@ -10,10 +10,6 @@ from slurmhelper.cost.budget import Standing, standings_against
 from slurmhelper.model.facts import FormerSubAccount
 from slurmhelper.model.timestamps import timestamp
 
-# A deferred job is known by its begin time, which is this long after the next period's start.
-MARK = 7
-MARK_OF_TIMED = 8  # for a job whose own begin time was about to come
-
 
 @dataclass(frozen=True)
 class AccountStanding(Standing):
@@ -36,9 +32,6 @@ class Stop:
 
     reason: str
     until: int
-
-    def defers(self, begin_time: int) -> bool:
-        return begin_time - self.until in (MARK, MARK_OF_TIMED)
 
 
 @dataclass(frozen=True)

@@ -1,86 +1,120 @@
-"""Keeping a stopped account's jobs off our nodes, and giving them back as they were.
+"""Keeps a stopped account's waiting jobs off the paid nodes, and gives them back as they were.
 
-A job that can only run on our nodes gets a begin time in the next period. One that can also run on
-the site's gets ours in its ExcNodeList. Either change can be told from the job alone, so a crash
-loses nothing.
-
-Slurm's own means do not serve. DenyAccounts needs slurmdbd, closes a whole partition, is undone by
-a reconfigure, and under EnforcePartLimits refuses the job. A hold cannot be told from another's.
+A job that can run on the site's own nodes gets ours added to its ExcNodeList. Any other job gets a
+begin time in the next period. The same update writes a note into the job's AdminComment, which says
+what was changed and what it was before. Only administrators can write there, and the note lasts as
+long as the job does, whatever happens to the daemon's store.
 """
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from slurmhelper import hostlist
-from slurmhelper.cost.account_budgets import MARK, MARK_OF_TIMED, Stop
+from slurmhelper.cost.account_budgets import Stop
+from slurmhelper.cost.own_nodes import Layout
+from slurmhelper.model.jobs import Job
+from slurmhelper.model.patches import Keys
 
-# A job keeps a begin time of its own until that is this near.
-NOTICE = 60
-# Slurm keeps ExcNodeList as it was written. Our part follows the user's, and begins with one node
-# thrice. sbatch cannot give that, since Slurm drops the repeats at submission.
-_WITH_OURS = re.compile(r"(?:(?P<own>.*),)?(?P<first>[^,\[\]]+)(?:,(?P=first)){2}(?:,.*)?")
+NOTICE = 60  # A job keeps a begin time of its own until that is this near.
+MARGIN = 7  # A deferred job begins this long into the next period, when the stop has been lifted.
+_LONGEST_EXCLUSION = 600  # The note names these nodes, and an AdminComment holds 1024 bytes.
+_NOTE = re.compile(r"(^)?(?(1)| ?)slurmhelper-budget\(([^()]*)\)(?(1) ?)")
 
 
 @dataclass(frozen=True, slots=True)
-class AccountJob:
-    pending: bool
-    account: str
-    partitions: str
-    begin_time: int = 0
-    required: str = ""
-    excluded: str = ""
-    steered: bool = False  # Its ExcNodeList is then the steering's.
+class Note:
+    """What a budget has done to a job. The job submit filter writes and reads it too."""
 
-    @property
-    def own_exclusions(self) -> str:
-        found = _WITH_OURS.fullmatch(self.excluded)
-        return (found["own"] or "") if found else self.excluded
+    until: int = 0  # the begin time that we gave it
+    begin: int = 0  # its own begin time, if that had not come yet
+    excluded: str = ""  # the nodes that we added to its ExcNodeList
+    # Its priority before that. We write `any`, or `set` for only one that an administrator has
+    # set, and the filter puts the number in. So jobs with different priorities share one update.
+    priority: str = ""
+    unfit: bool = False  # Slurm found none of the site's own nodes fit for it.
 
+    @staticmethod
+    @lru_cache(1024)
+    def of(comment: str) -> "Note":
+        """Returns the note in an AdminComment, or an empty one."""
+        found = _NOTE.search(comment)
+        fields = dict(re.findall(r"(\w+)=([^;]*)", found[2])) if found else {}
+        until, begin = (fields.get(key, "") for key in ("until", "begin"))
+        return Note(
+            int(until) if until.isdecimal() else 0,
+            int(begin) if begin.isdecimal() else 0,
+            fields.get("excluded", ""),
+            fields.get("priority", ""),
+            "unfit" in fields,
+        )
 
-@dataclass(frozen=True)
-class Partition:
-    ours: tuple[str, ...]  # nodes
-    has_others: bool
+    def __bool__(self) -> bool:
+        return bool(self.until or self.excluded or self.priority or self.unfit)
 
-
-def updates(
-    job: AccountJob,
-    stop: Stop | None,
-    partitions: Mapping[str, Partition],
-    periods: Collection[int],
-    now: float,
-) -> tuple[str, ...]:
-    """What `scontrol update` must set on a pending job. `periods` are the starts of those that it
-    may have been deferred to."""
-    usable = tuple(partitions[name] for name in job.partitions.split(",") if name in partitions)
-    excluded, until = job.own_exclusions, None
-    if stop and any(each.ours for each in usable):
-        elsewhere = None if job.steered else _without_ours(usable, job.required, excluded)
-        excluded, until = (elsewhere, None) if elsewhere else (excluded, stop.until)
-    keys = [f"ExcNodeList={excluded}"] if excluded != job.excluded else []
-    mark = _mark(job, periods)
-    if until and (mark or job.begin_time <= now + NOTICE):
-        begin_time = until + (mark or (MARK_OF_TIMED if job.begin_time > now else MARK))
-        keys += [f"StartTime=uts{begin_time}"] if begin_time != job.begin_time else []
-    elif mark and job.begin_time > now:
-        wait = min(NOTICE, int(job.begin_time - now)) if mark == MARK_OF_TIMED else 0
-        keys.append(f"StartTime=now+{wait}" if wait else "StartTime=now")
-    return tuple(keys)
+    def written_into(self, comment: str) -> str:
+        """Returns the AdminComment with this note in place of any other. An empty note is none."""
+        fields = {"until": self.until, "begin": self.begin, "excluded": self.excluded}
+        fields |= {"priority": self.priority, "unfit": int(self.unfit)}
+        text = ";".join(f"{key}={value}" for key, value in fields.items() if value)
+        parts = _NOTE.sub("", comment), text and f"slurmhelper-budget({text})"
+        return " ".join(filter(None, parts))
 
 
-def _mark(job: AccountJob, periods: Collection[int]) -> int:
-    return next((each for each in (MARK, MARK_OF_TIMED) if job.begin_time - each in periods), 0)
+def is_deferred(job: Job) -> bool:
+    """Whether the job's begin time is one that we gave it."""
+    return 0 < job.eligible_at == Note.of(job.admin_comment).until
 
 
-@lru_cache(64)
-def _without_ours(usable: tuple[Partition, ...], required: str, excluded: str) -> str | None:
-    """A job's ExcNodeList with our nodes in it, unless the job cannot do without them."""
-    ours = dict.fromkeys(node for each in usable for node in each.ours)
-    if not any(each.has_others for each in usable) or ours.keys() & hostlist.expand(required):
-        return None
-    if ours.keys() <= set(hostlist.expand(excluded)):
+def own_exclusions(job: Job) -> str:
+    """Returns the job's ExcNodeList without the nodes that we added."""
+    return _without(job.excluded, Note.of(job.admin_comment).excluded)
+
+
+def update_for(job: Job, stop: Stop | None, layout: Layout, now: float, *, steered: bool) -> Keys:
+    """Returns what `scontrol update` must set on a pending job, which may be nothing.
+    The ExcNodeList of a job that is `steered` belongs to the NPU steering."""
+    old = Note.of(job.admin_comment)
+    begin = old.begin if is_deferred(job) else job.eligible_at
+    own = own_exclusions(job)
+    # Slurm holds a job for which it finds no node, and forgets its priority.
+    rejected = bool(old.excluded) and job.reason == "BadConstraints" and not job.priority
+    new = Note(priority=old.priority if rejected and old.priority.isdecimal() else "")
+    if stop and layout.has_paid_nodes(job.partitions):
+        new = replace(new, unfit=old.unfit or rejected)
+        added = None if steered or new.unfit else layout.to_exclude(job, own)
+        if added is not None and len(added) < _LONGEST_EXCLUSION:
+            wanted = "any" if layout.fixed_priorities else "set"
+            new = Note(excluded=added, priority=added and (old.priority or wanted))
+        elif begin <= now + NOTICE and begin < stop.until + MARGIN:
+            own_time = begin if begin > now or is_deferred(job) else 0
+            new = replace(new, until=stop.until + MARGIN, begin=own_time)
+
+    keys = []
+    if (begin := new.until or begin) != job.eligible_at and max(begin, job.eligible_at) > now:
+        keys.append(f"StartTime=uts{begin}" if begin > now else "StartTime=now")
+    excluded = ",".join(filter(None, [own, new.excluded]))
+    if not steered and _nodes(excluded) != _nodes(job.excluded):
+        keys.append(f"ExcNodeList={excluded}")
+    if new == old and not keys:
+        return ()
+    if not keys:  # The filter lets a note change only together with one of these fields.
+        same_time = f"StartTime=uts{job.eligible_at}" if job.eligible_at > now else "StartTime=now"
+        keys.append(same_time if steered else f"ExcNodeList={job.excluded}")
+    # Slurm takes no priority for a held job, so it comes back one update after the exclusions went.
+    if old.priority.isdecimal() and not old.excluded and job.priority:
+        keys.append(f"Priority={old.priority}")
+    return (*keys, f"AdminComment={new.written_into(job.admin_comment)}")
+
+
+@lru_cache(256)
+def _nodes(listed: str) -> frozenset[str]:
+    return frozenset(hostlist.expand(listed))
+
+
+@lru_cache(256)
+def _without(excluded: str, added: str) -> str:
+    """A list that lacks any of our nodes was written by someone else, so all of it is theirs."""
+    if not added or not _nodes(added) <= _nodes(excluded):
         return excluded
-    first, *others = ours
-    return ",".join(filter(None, [excluded, first, first, first, hostlist.fold(others)]))
+    return hostlist.fold(node for node in hostlist.expand(excluded) if node not in _nodes(added))

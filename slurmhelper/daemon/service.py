@@ -47,9 +47,11 @@ from slurmhelper.daemon.warm_slices import WarmSlices
 from slurmhelper.errors import Failure
 from slurmhelper.events.publisher import Publisher
 from slurmhelper.runtime import watchdog
-from slurmhelper.runtime.account_stops import AccountStops
 from slurmhelper.runtime.runtime import Runtime
 from slurmhelper.runtime.steering import Steering
+from slurmhelper.runtime.stop_list import StopList
+from slurmhelper.runtime.sub_accounts import SubAccounts
+from slurmhelper.runtime.unnoted_jobs import UnnotedJobs
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.standby.pair import Pair
 from slurmhelper.store.files import StoreError
@@ -80,7 +82,11 @@ class Service:
         self._store = store
         self._slurm = slurm
         self._steering = Steering(runtime, slurm, shared=bool(pair))
-        self._account_stops = AccountStops(runtime.writer, slurm)
+        sub_accounts = SubAccounts(runtime.writer, slurm)
+        unnoted = UnnotedJobs(runtime, slurm, StopList(runtime))
+        runtime.runner.add("sub-accounts", sub_accounts.turn)
+        runtime.runner.add("jobs deferred before the upgrade", unnoted.turn)
+        self._budget_parts = runtime.account_stops, sub_accounts, unnoted
         self._warm = WarmNodes(state)
         self._reloader = Reloader(path, runtime, slurm.capabilities)
         self._site = SiteWatch(lambda: state.settings, slurm.capabilities)
@@ -144,7 +150,6 @@ class Service:
                     self._runtime.run(),
                     control.run(listener),
                     self._steering.gate.lift_at_exit(),
-                    self._account_stops.run(),
                     self._feed_watchdog(),
                     self._reload_on_hangup(),
                 )
@@ -221,7 +226,8 @@ class Service:
         found["broker"] = self._publisher.problem if self._publisher else None
         found["steering"] = None if found["slurm"] else self._steering.problem
         found["faulty NPUs"] = None if found["slurm"] else self._steering.placeholders.problem
-        found["budgets"] = None if found["slurm"] else self._account_stops.problem
+        budgets = "; ".join(filter(None, (part.problem for part in self._budget_parts)))
+        found["budgets"] = None if found["slurm"] else budgets
         for task, problem in self._runtime.runner.problems.items():
             cause = found[_DEPENDS_ON.get(task, "slurm")]  # One fault gets one line.
             found[task] = None if cause else problem

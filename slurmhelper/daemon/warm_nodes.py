@@ -24,6 +24,8 @@ class WarmNodes:
         pool = self._state.pools.get(record.group.nodeset) if record else None
         if pool and pool.timer:  # It learns from every job, however short.
             return
+        if self._state.account_budgets.stops:  # Any job could be one that must be turned back.
+            return
         # An NPU job's devices are read in its prolog, and a slice serves only one job.
         if record and record.group.kind in ("cpu", "gpu") and isinstance(record.phase, Serving):
             hint_files.write(partial(self._folder.mkdir, exist_ok=True))
@@ -31,6 +33,7 @@ class WarmNodes:
             self._marked.add(record.group.name)
 
     def note_commit(self, changes: Changes) -> None:
-        for name in self._marked & changes.records.keys():
+        stopped = self._state.account_budgets.stops
+        for name in set(self._marked) if stopped else self._marked & changes.records.keys():
             self._marked.remove(name)
             hint_files.write((self._folder / name).unlink)

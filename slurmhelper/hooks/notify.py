@@ -49,7 +49,8 @@ def prolog(path: str, patience: "int | None") -> None:
     otherwise notice only at its next check, up to 30 s later."""
     nodes = posix.environ.get(b"SLURM_JOB_NODELIST", b"").decode(errors="replace")
     job = posix.environ.get(b"SLURM_JOB_ID", b"").decode(errors="replace")
-    connection = _send(path, command="prolog", job=job, nodes=nodes)
+    account = posix.environ.get(b"SLURM_JOB_ACCOUNT", b"").decode(errors="replace")
+    connection = _send(path, command="prolog", job=job, nodes=nodes, account=account)
     try:
         while connection and (patience is None or _uptime() < float(sys.argv[1]) + patience):
             said = connection.recv(4096)

@@ -21,6 +21,7 @@ class JobCommand(StrEnum):
     SKIP_DELAY = auto()  # Someone else has requeued it.
     START_NOW = auto()
     FORBID_REQUEUE = auto()
+    TURN_BACK = auto()
 
 
 def next_command(
@@ -30,6 +31,9 @@ def next_command(
         return JobCommand.NOTHING
     if effect.action is JobAction.FORBID_REQUEUE:
         return JobCommand.NOTHING if job.state in ENDED else JobCommand.FORBID_REQUEUE
+    if effect.action is JobAction.TURN_BACK:
+        unstarted = job.state == "CONFIGURING" and job.restarts == effect.run.restarts
+        return JobCommand.TURN_BACK if unstarted else JobCommand.NOTHING
     if effect.action is JobAction.SKIP_DELAY:
         return _skip_delay(effect, job, now)
     # A later run is on other instances, and neither our signal nor a requeue is meant for it.

@@ -42,6 +42,7 @@ class Observation:
     queued: bool = False  # behind another group's trial of an open breaker
     idle: IdleVerdict | None = None  # only where the daemon times idle nodes, and not Slurm
     check_reports: Mapping[str, str] = field(default_factory=dict)  # by node: why its check failed
+    barred: bool = False  # Slurm gave it to a stopped account's job, which is being requeued
     needed: bool = False  # it has stopped by itself, and a job waits for it
     may_replace: bool = False  # `max_unavailable` has room for it
     fixed_machines: bool = False  # another instance would be the same machine

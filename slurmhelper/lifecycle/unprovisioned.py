@@ -48,6 +48,8 @@ def unprovisioned(d: Draft, phase: Unprovisioned) -> None:
         d.wait("waiting for a first listing, in case it has an instance", provider=True)
     elif d.group.static:
         d.move(Preparing(), Cause.STATIC, "a static node is always up")
+    elif booting and seen.barred and not (d.jobs or _is_wanted_up(d)):
+        _refuse_boot(d)
     elif booting and not all(d.nodes[name].down for name in booting):
         d.move(Preparing(d.jobs), *_why_booting(d))
     elif booting:
@@ -79,6 +81,14 @@ def removed(d: Draft, phase: Removed) -> None:
         return
     if slurm_nodes.drain(d, message) and slurm_nodes.force_power_down(d, message) and found:
         instances.sweep(d, seen.instances or ())
+
+
+def _refuse_boot(d: Draft) -> None:
+    message = "its job's account has used up its budget"
+    d.wait(message, slurm=True)
+    # Another job can take a booting node. Only a reading with the flag and no job settles it.
+    if not d.busy and slurm_nodes.power_down_when_idle(d):
+        slurm_nodes.force_power_down(d, message)
 
 
 def _is_wanted_up(d: Draft) -> bool:

@@ -71,6 +71,7 @@ class Facts:
     budget_alarms: tuple[str, ...] = ()
     account_alarms: tuple[str, ...] = ()
     stopped_accounts: tuple[str, ...] = ()
+    stopped_since: Mapping[str, int] = field(default_factory=dict)  # by account and sub-account
     sub_accounts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by account
     former_sub_accounts: tuple[FormerSubAccount, ...] = ()
     delivered: int = 0  # the last event that the broker has taken

@@ -109,6 +109,10 @@ class Job:
     nodes: str = ""
     last_run: JobRun | None = None  # None until it has begun
     time_used: float = 0  # in seconds, without its suspensions
+    requeueable: bool = False
+    least_cpus: int = 1  # on each node
+    most_nodes: int = 0  # 0 if it takes any number
+    other_gres: str = ""  # for the whole job, each socket or each task
 
     @property
     def pending(self) -> bool:

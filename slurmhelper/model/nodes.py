@@ -132,6 +132,27 @@ class NodeFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class Hardware:
+    """The nodes of one partition that are alike."""
+
+    partition: str
+    nodes: tuple[str, ...]
+    cpus: int = 1
+    memory: int = 1
+    features: frozenset[str] = frozenset()
+    gres: str = ""
+
+
+def has_features(features: frozenset[str], constraint: str) -> bool:
+    """Whether a node with these features can serve a job with this `--constraint`."""
+    # Counts and brackets can ask for a mix of nodes, so there any named feature will do.
+    if re.search(r"[][()*]", constraint):
+        return not features.isdisjoint(re.split(r"[][()*&|,]", constraint))
+    choices = (re.split("[&,]", each) for each in constraint.split("|"))
+    return not constraint or any(map(features.issuperset, choices))
+
+
+@dataclass(frozen=True, slots=True)
 class Inspection:
     """What a closer look at one node shows."""
 

@@ -15,10 +15,10 @@ class Owner(StrEnum):
 
 
 OWNED_FIELDS = {
-    # It has only its sentence in the AdminComment, and steering has only its note.
+    # It has only its sentence in the AdminComment, and the others have only their notes.
     Owner.COMMENTS: {"AdminComment"},
     # It leaves the ExcNodeList of a steered job to steering.
-    Owner.BUDGETS: {"StartTime", "ExcNodeList"},
+    Owner.BUDGETS: {"StartTime", "ExcNodeList", "Priority", "AdminComment"},
     Owner.STEERING: {
         *("Gres", "TresPerNode", "Licenses", "Prefer", "Partition", "ExcNodeList", "AdminComment")
     },
@@ -39,3 +39,7 @@ class Patched:
     refused: dict[str, str] = field(default_factory=dict)  # with Slurm's words
     doubtful: list[str] = field(default_factory=list)  # Slurm refused one or more of their batch.
     outdated: list[str] = field(default_factory=list)  # not sent, since they need a fresh reading
+
+    def is_from_scrontab(self, label: str) -> bool:
+        """Slurm refuses every update of such a job. Older releases of squeue cannot show which."""
+        return "scrontab" in self.refused.get(label, "")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 
 from slurmhelper.model.jobs import Job
-from slurmhelper.model.nodes import NodeFacts, Reservation
+from slurmhelper.model.nodes import Hardware, NodeFacts, Reservation
+from slurmhelper.model.slurm_config import SlurmConfig
 
 
 class Fields(Flag):
@@ -16,11 +17,13 @@ class Fields(Flag):
     STANDING = auto()  # its account, reason, priority, dependency and times
     REQUEST = auto()  # the resources that it asks for
     COMMENT = auto()  # its AdminComment
-    PLACEMENT = auto()  # its name, QOS and preferred features
+    PLACEMENT = auto()  # its name, QOS, preferred features, and GRES that are not by node
     EXCLUSIONS = auto()  # Before Slurm 24.05, these take a second squeue.
     THROTTLE = auto()  # of an array. It takes a second squeue.
     ALL = STANDING | REQUEST | COMMENT | PLACEMENT | EXCLUSIONS | THROTTLE  # that steering needs
     LAST_RUN = auto()  # what it has held. Asked for alone, it leaves out the waiting jobs.
+    # With EXCLUSIONS. Without it, those releases show a change only when another field changes.
+    LATEST_EXCLUSIONS = auto()
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Need:
     jobs: frozenset[int] | None = None  # Only these matter. An array's id includes its tasks.
     reservations: bool = False
     samples: bool = False
+    hardware: bool = False  # with the configuration
     urgent: bool = False  # Something has happened, so the reading should not wait for its interval.
     max_age: float = 60.0  # The longest time between readings, however much they cost.
 
@@ -44,3 +48,6 @@ class Reading:
     # A node of each nodeset, with the partitions and features that Slurm gives it.
     samples: Mapping[str, NodeFacts] = field(default_factory=dict)
     began: float = 0.0  # by the event loop's clock
+    fields: Fields = Fields.NONE
+    hardware: Sequence[Hardware] = ()
+    config: SlurmConfig = field(default_factory=SlurmConfig)

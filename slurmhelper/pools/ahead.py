@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from slurmhelper import hostlist
 from slurmhelper.config.accelerators import Gpu
@@ -33,8 +33,14 @@ def for_reservations(
 
 
 def for_jobs(
-    jobs: Sequence[Job], nodesets: Mapping[str, Nodeset], now: float, horizon: float
+    jobs: Sequence[Job],
+    nodesets: Mapping[str, Nodeset],
+    now: float,
+    horizon: float,
+    closed: Mapping[str, Collection[str]] | None = None,
 ) -> Iterator[Booking]:
+    """Books nodes for the jobs that are about to be due. `closed` has, by account, the nodesets
+    that its jobs may not use."""
     # Slurm clears a dependency only some time after the parent has ended.
     ending = {j.label: j for j in jobs if j.state == "RUNNING" or not (j.pending or j.holds_nodes)}
     due: dict[str, list[tuple[float, Job, list[Job]]]] = defaultdict(list)
@@ -42,7 +48,10 @@ def for_jobs(
         if not job.queued or not job.priority or job.reservation:
             continue
         start, parents = _expected_start(job, ending)
-        if start and now - GRACE < start < now + horizon and (name := _nodeset_for(job, nodesets)):
+        if not (start and now - GRACE < start < now + horizon):
+            continue
+        shut = (closed or {}).get(job.account.lower(), ())
+        if name := _nodeset_for(job, {k: v for k, v in nodesets.items() if k not in shut}):
             due[name].append((start, job, parents))
     for name, expected in due.items():
         yield from _bookings(name, nodesets[name], sorted(expected, key=lambda each: each[0]))

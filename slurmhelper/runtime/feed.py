@@ -13,13 +13,13 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from slurmhelper import program
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.jobs import Job
-from slurmhelper.model.nodes import NodeFacts
+from slurmhelper.model.nodes import Hardware, NodeFacts
 from slurmhelper.model.reading import Fields, Need, Reading
 from slurmhelper.model.slurm_config import SlurmConfig
 from slurmhelper.runtime.clock import monotonic
@@ -28,6 +28,7 @@ from slurmhelper.runtime.protocols import Queue, Slurm
 # How many times the cost of a reading passes before the next.
 _REST, _REST_IF_URGENT = 100, 20
 _URGENT_INTERVAL = 1.0
+_CONFIGURATION_LASTS = 60.0
 _SHARED_FOR = 1.0  # Slurm cannot compare and set, so an older reading is not acted on.
 _JOBS_PER_READING = 200  # A reading of one job costs about as much as these do in a whole one.
 
@@ -105,12 +106,16 @@ class Feed:
         began, slurm = monotonic(), self._slurm
         reservations = await slurm.reservations() if need.reservations else {}
         samples = await self.samples() if need.samples else {}
+        hardware = await self.hardware() if need.hardware else ()
+        config = await self.configuration(_CONFIGURATION_LASTS) if need.hardware else SlurmConfig()
         if need.jobs is None:
             jobs = await self._queue.jobs(need.fields, need.partitions, timeout)
         else:
             named = [await self.named([str(job)], need.fields) for job in sorted(need.jobs)]
             jobs = list({job.id: job for some in named for job in some}.values())
-        return Reading(jobs, need.jobs is None, reservations, samples, began)
+        return Reading(
+            jobs, need.jobs is None, reservations, samples, began, need.fields, hardware, config
+        )
 
     async def named(self, labels: Collection[str], fields: Fields = Fields.ALL) -> list[Job]:
         """Reads these jobs now. For a single label, that is cheap however deep the queue is."""
@@ -126,6 +131,10 @@ class Feed:
         first = {name: each.node_names(name)[0] for name, each in nodesets if each.size}
         facts = await self._slurm.node_facts(list(first.values())) if first else {}
         return {name: facts[node] for name, node in first.items() if node in facts}
+
+    async def hardware(self) -> Sequence[Hardware]:
+        """Reads what the nodes of every partition have."""
+        return await self._slurm.hardware()
 
     async def configuration(self, max_age: float = 0) -> SlurmConfig:
         """Returns the settings that slurmctld runs with, as read at most `max_age` seconds ago."""
@@ -149,6 +158,7 @@ def _union(needs: Collection[Need]) -> Need:
         functools.reduce(operator.or_, (each.fields for each in needs)),
         reservations=any(each.reservations for each in needs),
         samples=any(each.samples for each in needs),
+        hardware=any(each.hardware for each in needs),
     )
     if any(each.partitions is None for each in needs):
         return union

@@ -5,6 +5,7 @@ warned has an effect in the store until it is requeued, and no second node of it
 """
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -173,6 +174,12 @@ class JobEffects:
             await self._patcher.cancel(job.label)
         elif command is JobCommand.START_NOW:
             await self._patcher.start_now(job.label)
+        elif command is JobCommand.TURN_BACK:
+            await self._patcher.requeue(job.label)
+            # An expedited job would be back at once, so the filter is made to defer it now. Slurm
+            # refuses this for a job from scrontab, which waits for its next time.
+            with contextlib.suppress(SlurmError):
+                await self._patcher.start_now(job.label)
         elif command is JobCommand.FORBID_REQUEUE:
             await self._patcher.allow_requeue(job.label, False)
         if command in (JobCommand.REQUEUE, JobCommand.SKIP_DELAY):

@@ -1,14 +1,23 @@
 """Holding a job's prolog until its nodes have registered, so that Slurm starts it at once."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from slurmhelper.controller.barred_jobs import has_paid_node
 from slurmhelper.controller.state import ClusterState
 from slurmhelper.model.nodes import Power
 from slurmhelper.model.phases import Serving
 from slurmhelper.model.states import State
 from slurmhelper.timing import wait_for_event
+
+
+def may_be_barred(state: ClusterState, job: int, nodes: Sequence[str], account: str) -> bool:
+    """Whether the job's account is stopped, and no reading has let this run through yet."""
+    if account.lower() not in state.account_budgets.stops or not has_paid_node(state, nodes):
+        return False
+    there = state.observed.jobs.get(nodes[0], ())
+    return not any(each.job == job and not each.started for each in there)
 
 
 def must_wait(state: ClusterState, job: int, nodes: Iterable[str]) -> bool:
@@ -33,6 +42,7 @@ def must_wait(state: ClusterState, job: int, nodes: Iterable[str]) -> bool:
 class _Prolog:
     job: int
     nodes: list[str]
+    account: str
     absences: int = 0
 
 
@@ -44,14 +54,15 @@ class Prologs:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    async def wait_for_nodes(self, job: int, nodes: list[str]) -> bool:
+    async def wait_for_nodes(self, job: int, nodes: list[str], account: str = "") -> bool:
         """False if too many wait already: each is a process on the controller."""
-        if not must_wait(self._state, job, nodes):
-            return True
-        if len(self._waiting) >= self._state.settings.slurm.max_waiting_prologs:
-            return False
+        if not may_be_barred(self._state, job, nodes, account):
+            if not must_wait(self._state, job, nodes):
+                return True
+            if len(self._waiting) >= self._state.settings.slurm.max_waiting_prologs:
+                return False
         ready = asyncio.Event()
-        self._waiting[ready] = _Prolog(job, nodes)
+        self._waiting[ready] = _Prolog(job, nodes, account)
         nodesets = self._state.settings.nodesets.values()
         try:
             await wait_for_event(ready, max(each.boot_timeout for each in nodesets) + 60)
@@ -62,9 +73,13 @@ class Prologs:
     def release(self, *, everyone: bool = False) -> None:
         state = self._state
         for ready, prolog in self._waiting.items():
+            if prolog.job in state.observed.barred_jobs and not everyone:
+                continue
             there = state.observed.jobs.get(prolog.nodes[0], ())
             prolog.absences += all(each.job != prolog.job for each in there)
             # Slurm cannot restart a requeued job while its prolog runs. One absence proves
             # nothing, because that reading can be older than the prolog.
-            if everyone or prolog.absences > 1 or not must_wait(state, prolog.job, prolog.nodes):
+            job, nodes = prolog.job, prolog.nodes
+            waits = must_wait(state, job, nodes) or may_be_barred(state, job, nodes, prolog.account)
+            if everyone or prolog.absences > 1 or not waits:
                 ready.set()

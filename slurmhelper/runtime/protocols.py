@@ -9,7 +9,7 @@ from slurmhelper.model.effects import NodeState, Recipient
 from slurmhelper.model.events import StoredEvent
 from slurmhelper.model.instance import Window
 from slurmhelper.model.jobs import Allocation, Job, JobRun, JobState
-from slurmhelper.model.nodes import Inspection, NodeFacts, NodeView, Reservation
+from slurmhelper.model.nodes import Hardware, Inspection, NodeFacts, NodeView, Reservation
 from slurmhelper.model.patches import Keys
 from slurmhelper.model.reading import Fields
 
@@ -36,6 +36,8 @@ class Slurm(Protocol):
     async def some_nodes(self, names: Collection[str]) -> Mapping[str, NodeView]: ...
 
     async def node_facts(self, names: Collection[str]) -> Mapping[str, NodeFacts]: ...
+
+    async def hardware(self) -> Sequence[Hardware]: ...
 
     async def inspect(self, nodes: Sequence[str]) -> Mapping[str, Inspection]: ...
 

@@ -1,18 +1,20 @@
 """Reading Slurm, and no more of it than a turn needs."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import structlog
 
 from slurmhelper import program
+from slurmhelper.controller.barred_jobs import has_paid_node, is_barred
 from slurmhelper.controller.inputs import SlurmReading
 from slurmhelper.controller.readings import nodes_to_inspect, nodes_to_time, nodes_with_checks
 from slurmhelper.controller.restarts import NEED, stopped_by_platform
 from slurmhelper.controller.state import ClusterState
+from slurmhelper.model.jobs import Allocation, Run
 from slurmhelper.model.nodes import Inspection, NodeView, Power
-from slurmhelper.model.reading import Reading
+from slurmhelper.model.reading import Fields, Reading
 from slurmhelper.runtime.clock import monotonic
 from slurmhelper.runtime.exemptions import ExemptionReader
 from slurmhelper.runtime.feed import Feed
@@ -38,6 +40,8 @@ class SlurmReader:
         self._feed = feed
         self._exemptions = ExemptionReader(state, feed, slurm.capabilities)
         self._jobs_due = self._inspection_due = self._timers_due = 0.0
+        self._verdicts: dict[Run, bool] = {}  # whether each is barred
+        self._verdicts_for: object = None  # the stops
         self._timers_for: object = None  # the settings, when Slurm's timers were last read
         self._inspecting: asyncio.Task[Mapping[str, Inspection]] | None = None
 
@@ -69,10 +73,12 @@ class SlurmReader:
             self._jobs_due = 0
             with program.metered() as meter:
                 allocations = await slurm.allocations() if self._may_have_jobs(nodes) else []
+                barred = await self._barred(allocations)
                 waiting = await self._waiting()
             # squeue fetches the whole queue, so a deep one is polled less often.
             interval = max(interval, min(interval * meter.seconds / _CHEAP, _LONGEST_POLL))
-            reading = replace(reading, allocations=allocations, waiting=waiting)
+            allowed = [each for each in allocations if each not in barred]
+            reading = replace(reading, allocations=allowed, barred=barred, waiting=waiting)
             if state.pools:
                 idle = nodes_to_time(state, nodes)
                 reading = replace(reading, last_busy=await slurm.last_busy(idle) if idle else {})
@@ -89,6 +95,25 @@ class SlurmReader:
             self._timers_for, self._timers_due = state.settings, monotonic() + _TIMERS_LAST
         self._jobs_due = self._jobs_due or monotonic() + interval
         return reading
+
+    async def _barred(self, allocations: Sequence[Allocation]) -> list[Allocation]:
+        """Returns those that a stopped account must give back. Each run is looked up only once."""
+        state = self._state
+        if (stops := state.account_budgets.stops) != self._verdicts_for:
+            self._verdicts, self._verdicts_for = {}, stops
+        if not stops:
+            return []
+        runs = {
+            Run(each.job, each.restarts): each
+            for each in allocations
+            if not each.started and has_paid_node(state, each.nodes)
+        }
+        if new := [str(run.job) for run in runs if run not in self._verdicts]:
+            user = (await self._feed.configuration(_TIMERS_LAST)).slurm_user
+            for job in await self._feed.named(new, Fields.STANDING | Fields.PLACEMENT):
+                self._verdicts[Run(job.id, job.restarts)] = is_barred(state, job, user)
+        self._verdicts = {run: self._verdicts[run] for run in runs if run in self._verdicts}
+        return [each for run, each in runs.items() if self._verdicts.get(run)]
 
     async def _waiting(self) -> Reading:
         if any(stopped_by_platform(self._state)):

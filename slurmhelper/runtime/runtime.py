@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from slurmhelper.config.settings import Settings
+from slurmhelper.controller.account_stops import AccountStops
 from slurmhelper.controller.ahead import BootAhead
 from slurmhelper.controller.changes import Stored
 from slurmhelper.controller.comments import JobComments
@@ -51,6 +52,8 @@ class Runtime:
         self.runner = Runner(self.writer, self.feed, self.patcher, clock, self.loop.wake)
         self.waits = Waits(self.state)
         self.writer.listeners.append(self.waits.note_commit)
+        self.account_stops = AccountStops()
+        self.runner.add_reconciler(self.account_stops)
         self.runner.add_reconciler(JobComments(self.waits))
         self.runner.add_reconciler(BootAhead())
         self.accounting = Accounting(self.runner, history)

@@ -21,6 +21,7 @@ from slurmhelper.model.job_states import KNOWN, WITH_NODES
 from slurmhelper.model.jobs import Allocation, JobState
 from slurmhelper.model.nodes import (
     CHECK_FAILED,
+    Hardware,
     Inspection,
     NodeFacts,
     NodeView,
@@ -108,6 +109,23 @@ class Commands:
                 others = found[node].partitions if node in found else frozenset()
                 found[node] = NodeFacts(view, others | {partition.strip()}, listed, used)
         return found
+
+    async def hardware(self) -> list[Hardware]:
+        """Reads what the nodes of every partition have."""
+        fields = ("PartitionName", "NodeList", "CPUs", "Memory", "Features", "Gres")
+        rows = _rows(await self._sinfo(fields, "--exact"), self._delimiter, len(fields))
+        return [
+            Hardware(
+                partition.strip(),
+                tuple(hostlist.expand(nodes)),
+                int(cpus),
+                int(memory),
+                frozenset(features.strip().split(",")),
+                gres.strip(),
+            )
+            for partition, nodes, cpus, memory, features, gres in rows
+            if nodes.strip()
+        ]
 
     async def check_reports(self, nodes: Collection[str]) -> dict[str, str]:
         """What the nodes whose health check failed say of it. They can say anything."""

@@ -24,7 +24,7 @@ _COLUMNS = {
     ),
     Fields.STANDING: (
         *("Account", "Reason", "PriorityLong", "Dependency", "SubmitTime", "EligibleTime"),
-        *("StartTime", "EndTime"),
+        *("StartTime", "EndTime", "BatchFlag", "Requeue"),
     ),
     Fields.REQUEST: (
         *("tres-per-node", "Licenses", "Feature", "ReqNodes", "Reservation", "NumNodes"),
@@ -32,7 +32,7 @@ _COLUMNS = {
         *("OverSubscribe", "TimeLimit"),
     ),
     Fields.COMMENT: ("admin_comment",),
-    Fields.PLACEMENT: ("Name", "QOS", "Prefer"),
+    Fields.PLACEMENT: ("Name", "QOS", "Prefer", "tres-per-job", "tres-per-socket", "tres-per-task"),
     Fields.EXCLUSIONS: ("ExcNodes",),
     Fields.LAST_RUN: runs.COLUMNS,
 }
@@ -63,13 +63,16 @@ class QueueReader:
         if partitions is not None and not partitions:
             return []
         only = [f"--partition={','.join(sorted(partitions))}"] if partitions else []
-        squeue, scope = self._squeue(fields), (fields, *only)
+        columns = fields & ~Fields.LATEST_EXCLUSIONS
+        squeue, scope = self._squeue(columns), (columns, *only)
         states = runs.BEGUN if fields is Fields.LAST_RUN else "all"
         rows = await _rows(squeue, only, timeout, states)
         known = self._known.get(scope, {})
         found = await program.in_thread(_records, squeue, rows, known)
+        found |= await self._with_last_tasks({k: j for k, j in found.items() if k not in known})
         if Fields.EXCLUSIONS in fields and "ExcNodes" not in squeue.fields:
-            new = {key: job for key, job in found.items() if key not in known}
+            latest = Fields.LATEST_EXCLUSIONS in fields
+            new = {key: job for key, job in found.items() if latest or key not in known}
             found |= await self._with_exclusions(new, only, timeout)
         self._known.pop(scope, None)
         self._known = dict([*self._known.items(), (scope, found)][-_SCOPES_KEPT:])
@@ -96,6 +99,7 @@ class QueueReader:
     async def _some(self, fields: Fields, only: str) -> list[Job]:
         rows = await _rows(squeue := self._squeue(fields), [only])
         found = await program.in_thread(_records, squeue, rows, {})
+        found |= await self._with_last_tasks(found)
         return sorted(found.values(), key=lambda job: job.id)
 
     def _squeue(self, fields: Fields) -> Squeue:
@@ -109,6 +113,22 @@ class QueueReader:
             self._squeues[fields] = Squeue(self._slurm, list(dict.fromkeys(columns)))
         return self._squeues[fields]
 
+    async def _with_last_tasks(self, jobs: Mapping[int, Job]) -> dict[int, Job]:
+        """Completes the stepped arrays, whose last task `squeue --array` leaves out. An update
+        that named all the others would give each of them a record of its own."""
+        stepped = {k: j for k, j in jobs.items() if _may_have_a_step(j.tasks)}
+        if not stepped:
+            return {}
+        arrays = {job.array for job in stepped.values()}
+        only = [f"--jobs={min(arrays)}"] if len(arrays) == 1 else []
+        text = await self._slurm.run("squeue", "--all", "--noheader", *only, "--format=%A %K")
+        last = {int(k): int(v) for k, v in re.findall(r"(?m)^([0-9]+) [0-9]+-([0-9]+):", text)}
+        return {
+            key: replace(job, tasks=(*job.tasks, last[job.id]))
+            for key, job in stepped.items()
+            if last.get(job.id, 0) > job.tasks[-1]
+        }
+
     async def _with_exclusions(
         self, jobs: Mapping[int, Job], only: Sequence[str], timeout: float | None
     ) -> dict[int, Job]:
@@ -118,8 +138,12 @@ class QueueReader:
         only = [f"--jobs={min(waiting)}"] if len(waiting) == 1 else only
         argv = ("squeue", "--all", "--noheader", "--array", "--states=all", *only, "--format=%A %x")
         text = await self._slurm.run(*argv, timeout=timeout)
-        found = {int(job): nodes for job, nodes in re.findall(r"(?m)^([0-9]+) (\S+)$", text)}
-        return {key: replace(j, excluded=found[j.id]) for key, j in jobs.items() if j.id in found}
+        found = {int(job): nodes for job, nodes in re.findall(r"(?m)^([0-9]+) (\S*)$", text)}
+        return {
+            key: replace(job, excluded=found[job.id])
+            for key, job in jobs.items()
+            if found.get(job.id, job.excluded) != job.excluded
+        }
 
     async def _with_throttles(
         self, jobs: list[Job], only: Sequence[str], timeout: float | None
@@ -138,6 +162,11 @@ class QueueReader:
             recent = {k: v for k, v in self._throttles.items() if now < v[1] + _THROTTLES_KEPT}
             self._throttles = recent | {array: (limit, now) for array, limit in limits.items()}
         return [replace(j, throttle=limits[j.array]) if limits.get(j.array) else j for j in jobs]
+
+
+def _may_have_a_step(tasks: Sequence[int]) -> bool:
+    """Slurm writes six or more tasks with a step, if they are evenly spaced and not adjacent."""
+    return len(tasks) >= 5 and tasks[1] - tasks[0] == tasks[-1] - tasks[-2] > 1
 
 
 async def _rows(
@@ -234,6 +263,12 @@ def _job(row: dict[str, str]) -> Job:
         nodes=row["NodeList"],
         last_run=run,
         time_used=runs.seconds(row["TimeUsed"]) if run else 0,
+        requeueable=bool(number("BatchFlag") and number("Requeue")),
+        least_cpus=max(number("MinCpus"), 1),
+        most_nodes=most,
+        other_gres=",".join(
+            filter(None, (row[f"tres-per-{k}"] for k in ("job", "socket", "task")))
+        ),
     )
 
 

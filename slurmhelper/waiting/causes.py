@@ -1,6 +1,5 @@
 """Which obstacle holds a pending job up, and the sentence that says so."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
@@ -8,7 +7,7 @@ from datetime import datetime, tzinfo
 from slurmhelper.config.nodeset import Nodeset
 from slurmhelper.cost.account_budgets import Stop
 from slurmhelper.model.jobs import Job
-from slurmhelper.model.nodes import NodeFacts
+from slurmhelper.model.nodes import NodeFacts, has_features
 from slurmhelper.model.waiting import Wait, WaitCause
 from slurmhelper.npu.requests import GATE, nodes_in
 from slurmhelper.pools.ahead import share_of_node
@@ -102,11 +101,7 @@ def fits(request: Job, nodeset: Nodeset, node: NodeFacts) -> bool:
         or share_of_node(request, nodeset) > 1
     ):
         return False
-    # Counts and brackets can ask for a mix of nodes, so there any named feature will do.
-    if re.search(r"[][()*]", request.constraint):
-        return not node.features.isdisjoint(re.split(r"[][()*&|,]", request.constraint))
-    choices = (re.split("[&,]", each) for each in request.constraint.split("|"))
-    return not request.constraint or any(map(node.features.issuperset, choices))
+    return has_features(node.features, request.constraint)
 
 
 def slurms_reason(job: Job, now: float) -> Wait:

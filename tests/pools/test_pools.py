@@ -119,6 +119,12 @@ def test_jobs_that_begin_together_share_nodes_by_their_largest_need():
     assert foreseen(*(replace(job, **keys) for keys in others)) == []
 
 
+def test_no_node_boots_ahead_for_a_job_that_may_not_use_it():
+    job = Job(1, "1", partitions="n", reason="BeginTime", eligible_at=1100, account="Physics")
+    assert not list(for_jobs([job], {"n": GPUS}, 1000, 600, {"physics": ["n"]}))
+    assert list(for_jobs([job], {"n": GPUS}, 1000, 600, {"physics": ["other"], "art": ["n"]}))
+
+
 def test_a_dependent_job_needs_the_nodes_that_its_parent_does_not_leave():
     child = Job(1, "1", partitions="n", node_count=3, dependency="afterok:9(unfulfilled)")
     assert foreseen(child) == [(1200, 2)]

@@ -5,7 +5,7 @@ import asyncio
 
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.jobs import Allocation, Job, JobState
-from slurmhelper.model.nodes import Inspection, NodeFacts
+from slurmhelper.model.nodes import Hardware, Inspection, NodeFacts
 from slurmhelper.providers.contract import Call, Fault, FaultKind, Provider, ProviderError
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.store.files import StoreError
@@ -57,6 +57,13 @@ class SlurmConnection:
             return [Allocation(j.id, j.state == "RUNNING", j.nodes, j.restarts) for j in placed]
 
         return await self._call("allocations", read)
+
+    async def hardware(self):
+        def read():
+            nodes = self._model.nodes.values()
+            return [Hardware(node.group.nodeset, (node.name,), 8) for node in nodes]
+
+        return await self._call("hardware", read)
 
     async def node_facts(self, names):
         def read():

@@ -29,7 +29,7 @@ from slurmhelper.site.apply.services import Services
 from slurmhelper.site.apply.slurmctld import Slurmctld
 from slurmhelper.site.reading.conf_files import split_lines
 from slurmhelper.site.reading.finding import Finding, warning
-from slurmhelper.slurm.account_jobs import parent_accounts
+from slurmhelper.slurm.accounts import parent_accounts
 from slurmhelper.slurm.commands import Commands
 from slurmhelper.slurm.errors import SlurmError
 
@@ -112,7 +112,7 @@ class Application:
         if not self._live or not self.activation:
             return []
         change, jobs = (self._settings, self.plan, self._live), self._slurmctld.jobs()
-        if self.daemon.runs and os.path.exists(self._settings.budget_marker):
+        if self.daemon.runs and os.path.exists(self._settings.stop_list):
             jobs = asyncio.run(exclusions.as_their_users_wrote(self._commands, jobs))
         found = list(consequences.for_running_jobs(*change, jobs, emptied))
         if errors := [str(each) for each in found if each.level == "error"]:
@@ -204,7 +204,7 @@ class Application:
             if self.daemon.runs:
                 stack.enter_context(self.daemon.removing(self.removed))
                 self.daemon.await_removal(removed, say)
-            if os.path.exists(self._settings.budget_marker):
+            if os.path.exists(self._settings.stop_list):
                 asyncio.run(exclusions.await_withdrawal(self._commands, removed))
         except KeyboardInterrupt:
             raise Failure("interrupted: no file was changed, and the nodes stay") from None

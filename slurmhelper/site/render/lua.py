@@ -7,8 +7,7 @@ from pathlib import Path
 
 from slurmhelper.config.accelerators import Tpu
 from slurmhelper.config.settings import Settings
-from slurmhelper.cost.account_budgets import MARK, MARK_OF_TIMED
-from slurmhelper.cost.deferral import NOTICE
+from slurmhelper.cost.deferral import MARGIN, NOTICE
 from slurmhelper.model.capabilities import Capabilities
 from slurmhelper.model.topology import Topology, either
 from slurmhelper.npu.requests import GATE, PLACEHOLDER, Gres
@@ -57,9 +56,8 @@ def job_submit(settings: Settings, slurm: Capabilities, site: Site) -> str:
         },
         "npu": _npu_facts(settings, slurm, site) if settings.npu_nodesets else None,
         "budget": {
-            "marker": str(settings.budget_marker),
-            "plain": MARK,
-            "timed": MARK_OF_TIMED,
+            "stop_list": str(settings.stop_list),
+            "margin": MARGIN,
             "notice": NOTICE,
             "placeholder": PLACEHOLDER,
         },
