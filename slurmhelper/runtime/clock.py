@@ -1,19 +1,12 @@
 """Steady time: the wall clock, less the steps that it has taken while a daemon ran."""
 
 import asyncio
-import resource
 import time
 
 from slurmhelper.model.timestamps import Now
 from slurmhelper.runtime.protocols import Clock
 
 _LEAST_STEP = 2.0  # Anything less is drift, or a process that was held up between two readings.
-
-
-def time_of_programs() -> float:
-    """The processor time of all the programs that this process has run."""
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
 
 
 class SystemClock:
