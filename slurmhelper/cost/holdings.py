@@ -89,7 +89,7 @@ def merged(live: Iterable[JobRun], *others: Iterable[JobRun]) -> list[JobRun]:
     it leaves out of a COMPLETING job. A run that was resized becomes one run for each size.
     """
     latest = {run.job: run for run in live}
-    forgotten: dict[tuple[int, float], JobRun] = {}
+    forgotten: dict[int, list[JobRun]] = defaultdict(list)
     sizes: dict[int, dict[int, JobRun]] = defaultdict(dict)  # by job and number of nodes
     for run in (run for runs in others for run in runs):
         known = latest.get(run.job)
@@ -100,9 +100,21 @@ def merged(live: Iterable[JobRun], *others: Iterable[JobRun]) -> list[JobRun]:
                 latest[run.job] = replace(known, nodes=run.nodes)
         # One that only slurmdbd has running is a runaway, which would be charged for good.
         elif run.end <= (known.start if known else math.inf) and run.end < math.inf:
-            forgotten.setdefault((run.job, run.start), run)
+            forgotten[run.job].append(run)
     parts = (part for job, run in latest.items() for part in _cut(run, sizes.get(job, {}).values()))
-    return [*parts, *forgotten.values()]
+    return [*parts, *(run for runs in forgotten.values() for run in _in_sequence(runs))]
+
+
+def _in_sequence(runs: Iterable[JobRun]) -> Iterator[JobRun]:
+    """Yields a job's ended runs without overlaps.
+
+    Two sources can have the same run, and sacct can give each size of a job the start of its first.
+    """
+    reached = -math.inf
+    for run in sorted(runs, key=lambda run: (run.end, -run.node_count)):
+        if run.end > reached:
+            yield run if run.start >= reached else replace(run, start=reached)
+            reached = run.end
 
 
 def _cut(run: JobRun, earlier_sizes: Iterable[JobRun]) -> Iterator[JobRun]:

@@ -84,6 +84,13 @@ def test_a_job_that_shrinks_pays_for_each_node_until_it_gave_it_up(slurmdbd):
     assert not sightings.earlier_sizes(live)
 
 
+@pytest.mark.parametrize("start", [0, 40], ids=["the job's start", "the time of the resize"])
+def test_a_job_that_shrank_and_that_only_slurmdbd_remembers_pays_for_both_sizes(start):
+    wide = replace(run(1, 0, 40, ("a", "b"), cpus=16), resized=True)
+    found = merged([], [wide, run(1, start, 100, cpus=8)], [run(1, 40, 100, cpus=8)])
+    assert paid([period(), period(node="b")], *found) == {"1": 140, "idle": 60}
+
+
 def started(stored, now):
     """A daemon that starts at this time, and its first changes."""
     driver = Driver(PRICED)
