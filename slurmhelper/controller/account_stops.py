@@ -37,7 +37,6 @@ def stop_of(state: ClusterState, job: Job, slurm_user: int | None) -> Stop | Non
 class AccountStops(Reconciler):
     name = "budgets"
     owner = Owner.BUDGETS
-    check_interval = 0.25
 
     def __init__(self) -> None:
         self._hints = 0

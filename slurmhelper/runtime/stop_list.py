@@ -66,6 +66,7 @@ class StopList:
                 await asyncio.to_thread(self._replace, text)
                 self._text = text
                 self._runtime.account_stops.look_again()
+                self._runtime.runner.wake()
 
     def _lines_of_stops(self) -> list[str]:
         settings, stops = self._state.settings, self._state.account_budgets.stops

@@ -19,7 +19,7 @@ from tests.harness.waiting import until
 pytestmark = [pytest.mark.slurm, pytest.mark.releases]
 
 
-JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "cpu-[0-1]"}
+JOB = {"SLURM_JOB_ACCOUNT": "physics", "SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "cpu-[0-1]"}
 SOCKET = 'it\'s a "socket" $(x).sock'
 
 
@@ -75,6 +75,7 @@ def test_the_prolog_waits_for_the_daemons_answer(hooks, daemon):
         assert json.loads(line.recv(4096)) == {
             "command": "prolog",
             "job": "7",
+            "account": "physics",
             "nodes": "cpu-[0-1]",
         }
         line.sendall(b"\n")
