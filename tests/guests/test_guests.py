@@ -74,7 +74,7 @@ def test_a_job_on_two_nodes_reaches_both_by_name(site):
     addresses = " ".join(guest.address for guest in guests)
     assert site.submit("-p npu -N2 --gres=npu:8", script).result() == [addresses] * 2
     if "openmpi" in site.kind.packages:
-        job = site.submit("-p npu -N2 --ntasks-per-node=1 --gres=npu:8 --mem=600", ALL_REDUCE)
+        job = site.submit("-p npu -N2 --ntasks-per-node=1 --gres=npu:8 --mem=500", ALL_REDUCE)
         assert job.result() == ["['npu-0', 'npu-1']"] * 2
 
 
@@ -94,14 +94,15 @@ def test_a_reconfigure_reaches_slurmd_and_keeps_our_prologs(site):
     guest.sh("systemctl restart slurmd")
     job.release().reaches("COMPLETED")
     assert npu_variables(site, "npu-0").split() == ["0,1,2,3,4,5,6,7", "yes"]
-    assert guest.sh("grep -lx slurmd /proc/[0-9]*/comm | wc -l") == "1"
+    count = "grep -slx slurmd /proc/[0-9]*/comm | wc -l"
+    until(lambda: guest.sh(count) == "1", "slurmd's forks for the epilog to end")
 
 
 def test_a_node_comes_back_from_a_reboot(site):
     guest, _ = both_npu_nodes(site)
     boot_id = "cat /proc/sys/kernel/random/boot_id"
     before = guest.sh(boot_id)
-    site.controller.sh("scontrol reboot npu-0")
+    site.controller.sh("scontrol reboot ASAP npu-0")
     job = site.submit("-p npu -w npu-0 --gres=npu:8", f"{boot_id}; echo $ASCEND_VISIBLE_DEVICES")
     after, devices = job.result()
     assert (after != before, devices) == (True, "0,1,2,3,4,5,6,7")
