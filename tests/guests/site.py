@@ -177,7 +177,7 @@ class Site(contextlib.ExitStack):
         return archive.getvalue()
 
     def as_alice(self, command, stdin=""):
-        user = "setpriv --reuid alice --regid alice --init-groups"
+        user = "setpriv --reuid alice --regid alice --init-groups env HOME=/home"
         argv = [*self.controller.enter, "sh", "-c", f"cd /var/tmp; {user} {command}"]
         done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
