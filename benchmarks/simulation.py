@@ -7,11 +7,12 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from tests.simulation.audit import LEGAL, Violation
+from tests.simulation.job_world import JobWorld
 from tests.simulation.world import World
 
 
-def run(steps, seed):
-    with World(seed) as world:
+def run(kind, steps, seed):
+    with kind(seed) as world:
         try:
             world.run(steps)
         except Violation as violation:
@@ -25,10 +26,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=10_000, help="with faults, for each seed")
+    parser.add_argument("--plain", action="store_true", help="without prices and booting ahead")
     asked, began = parser.parse_args(), time.monotonic()
     seeds = range(asked.first_seed, asked.first_seed + asked.seeds)
+    one_run = partial(run, World if asked.plain else JobWorld, asked.steps)
     with ProcessPoolExecutor() as pool:
-        steps, taken, violations = zip(*pool.map(partial(run, asked.steps), seeds), strict=True)
+        steps, taken, violations = zip(*pool.map(one_run, seeds), strict=True)
     edges, legal = sum(taken, Counter()), sum(map(len, LEGAL.values()))
     print("the rarest transitions:", edges.most_common()[:-4:-1])
     print(

@@ -139,6 +139,9 @@ class Audit:
             self.misled or set(counts.values()) <= {1}, f"two instances for a node: {counts}"
         )
 
+    def updated(self, job, before):
+        """The daemon has changed a job, of which `before` is a copy. JobAudit judges that."""
+
     def signalling(self, job):
         self._require(not self._healthy(job), f"a signal for the healthy running job {job.id}")
 

@@ -1,7 +1,11 @@
 """The configurations that a run reloads between."""
 
+from copy import deepcopy
+
 from slurmhelper.config.settings import Settings
 from tests.simulation.cloud_model import LISTING_LAG
+
+_MADE_FROM = {}  # by digest
 
 
 def configuration(
@@ -25,7 +29,21 @@ def configuration(
     provider = {"type": "local", "listing_lag": LISTING_LAG, "batch_size": 2, "poll_interval": 10}
     providers = {"east": provider, "west": provider}
     content = {"cluster": "sim", "providers": providers, "nodesets": nodesets}
-    return Settings.model_validate(content | (top or {}))
+    settings = Settings.model_validate(content | (top or {}))
+    _MADE_FROM[settings.digest] = content | (top or {})
+    return settings
+
+
+def with_job_features(settings, budget):
+    """The same cluster with prices, booting ahead, and a budget for the account `limited`.
+    Money equals seconds on a whole node."""
+    content, price = deepcopy(_MADE_FROM[settings.digest]), {"price": {"compute": 3600}}
+    for name, nodeset in content["nodesets"].items():
+        nodeset |= price
+        if name != "tpu":
+            nodeset["warm"] = nodeset.get("warm", {}) | {"boot_ahead": True}
+    cost = {"accounts": {"limited": {"monthly_budget": budget}}}
+    return Settings.model_validate(content | {"cost": cost})
 
 
 FULL = configuration()

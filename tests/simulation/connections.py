@@ -2,16 +2,18 @@
 time, and can fail before or after it has acted."""
 
 import asyncio
+import copy
 
 from slurmhelper.model.capabilities import Capabilities
-from slurmhelper.model.jobs import Allocation, Job, JobState
-from slurmhelper.model.nodes import Hardware, Inspection, NodeFacts
+from slurmhelper.model.jobs import Allocation, Job, JobRun, JobState
+from slurmhelper.model.nodes import Hardware, Inspection, NodeFacts, Reservation
+from slurmhelper.model.reading import Fields
 from slurmhelper.providers.contract import Call, Fault, FaultKind, Provider, ProviderError
 from slurmhelper.slurm.errors import SlurmError
 from slurmhelper.store.files import StoreError
 from tests.simulation.audit import CONSOLE
 from tests.simulation.cloud_model import LONGEST_CALL
-from tests.simulation.slurm_model import JOBS_ON_A_NODE
+from tests.simulation.slurm_model import BUDGET_NOTE, JOBS_ON_A_NODE, TIME_LIMIT
 
 
 class SlurmConnection:
@@ -77,43 +79,79 @@ class SlurmConnection:
 
     async def jobs(self, fields, partitions, timeout):
         def read():
-            jobs = self._model.jobs.values()
-            return [self._row(j) for j in jobs if partitions is None or j.nodeset in partitions]
+            jobs = self._model.remembered(self._world.now)
+            wanted = (job for job in jobs if partitions is None or job.nodeset in partitions)
+            return [self._row(job, fields) for job in wanted]
 
         return await self._call("jobs", read)
 
     async def named(self, labels, fields):
         def read():
-            return [self._row(job) for job in self._model.jobs.values() if str(job.id) in labels]
+            jobs = self._model.remembered(self._world.now)
+            return [self._row(job, fields) for job in jobs if str(job.id) in labels]
 
         return await self._call("named", read)
 
-    def _row(self, job):
-        early = job.not_before >= self._world.now
-        lead = self._world.wall() - self._world.now
+    def _row(self, job, fields):
+        now, wall = self._world.now, self._world.wall()
+        eligible = max(job.begin, int(job.not_before + wall - now) if job.not_before >= now else 0)
+        waits = "BeginTime" if eligible > wall - 1 else "Resources"
+        run = job.runs[-1] if job.runs and job.state not in ("PENDING", "CONFIGURING") else None
         return Job(
             job.id,
             str(job.id),
             job.restarts,
             job.state,
-            "None" if job.nodes else "BeginTime" if early else "Resources",
+            "None" if job.state != "PENDING" else "Dependency" if job.awaits_parent else waits,
             partitions=job.nodeset,
+            account=job.account,
             admin_comment=job.admin_comment,
+            dependency=f"afterany:{job.after.id}(unfulfilled)" if job.awaits_parent else "",
             node_count=job.size,
             cpus_per_node=8 // JOBS_ON_A_NODE[job.nodeset],
-            eligible_at=int(job.not_before + lead) if early else 0,
+            submitted=job.submitted,
+            eligible_at=eligible,
+            starts_at=run.start if run else int(job.allocated_at) if job.nodes else 0,
+            time_limit=TIME_LIMIT,
+            ends_at=min(run.end, run.start + TIME_LIMIT) if run else 0,
             nodes=",".join(job.nodes),
+            requeueable=True,
+            last_run=_job_run(job, run) if run and Fields.LAST_RUN in fields else None,
+            time_used=min(run.end, int(wall)) - run.start if run else 0,
         )
+
+    async def accounted(self, start, end):
+        def read():
+            jobs = (self._model.ended | self._model.jobs).values()
+            runs = ((job, run) for job in jobs for run in job.runs)
+            return [
+                _job_run(job, run) for job, run in runs if run.start <= end and run.end >= start
+            ]
+
+        return await self._call("accounted", read)
 
     async def resize_times(self, jobs):
         return {}
 
     async def update_jobs(self, addresses, keys):
         def update():
-            for name, _, value in (key.partition("=") for key in keys):
-                assert name == "AdminComment"
-                for label in addresses:
-                    self._job(label).admin_comment = value
+            values, refused = dict(key.split("=", 1) for key in keys), []
+            assert values.keys() <= {"AdminComment", "StartTime"}
+            for job in map(self._job, addresses):
+                before = copy.copy(job)
+                timed = "StartTime" in values
+                if job.id in self._model.ended or (timed and job.state != "PENDING"):
+                    refused.append(job)
+                    continue
+                job.admin_comment = values.get("AdminComment", job.admin_comment)
+                if timed:
+                    self._model.set_start_time(job, values["StartTime"], filtered=False)
+                elif note := BUDGET_NOTE.search(before.admin_comment):  # The filter keeps it.
+                    others = BUDGET_NOTE.sub("", job.admin_comment)
+                    job.admin_comment = f"{others} {note[0].strip()}".strip()
+                self._world.audit.updated(job, before)
+            if refused:
+                raise SlurmError("Job is no longer pending execution")
 
         await self._call("update_jobs", update)
 
@@ -127,10 +165,23 @@ class SlurmConnection:
 
     async def configuration(self):
         static = (node.name for node in self._model.nodes.values() if node.group.static)
-        return await self._call("configuration", lambda: {"SuspendExcNodes": ",".join(static)})
+        shown = {"SuspendExcNodes": ",".join(static), "AccountingStorageType": "slurmdbd"}
+        return await self._call("configuration", lambda: shown)
 
     async def reservations(self):
-        return await self._call("reservations", lambda: dict(self._model.reservations))
+        def read():
+            lead = self._world.wall() - self._world.now
+            return {
+                name: Reservation(
+                    round(start + lead, 0),
+                    round(end + lead, 0),
+                    frozenset(nodes),
+                    frozenset(["MAINT"] * name.startswith("slurmhelper")),
+                )
+                for name, (nodes, start, end) in self._model.reservations.items()
+            }
+
+        return await self._call("reservations", read)
 
     async def last_busy(self, nodes):
         def read():
@@ -214,10 +265,22 @@ class SlurmConnection:
         await self._call("requeue", requeue)
 
     async def start_now(self, label):
-        await self._call("start_now", lambda: setattr(self._job(label), "not_before", 0))
+        def start():
+            if (job := self._job(label)).state == "PENDING":
+                before = copy.copy(job)
+                self._model.set_start_time(job, "now", filtered=True)
+                self._world.audit.updated(job, before)
+
+        await self._call("start_now", start)
 
     def _job(self, label):
         return self._model.jobs.get(int(label)) or self._model.ended[int(label)]
+
+
+def _job_run(job, run):
+    cpus = 8 // JOBS_ON_A_NODE[job.nodeset] * job.size
+    who = job.id, str(job.id), 1000, "ann", job.account
+    return JobRun(*who, run.start, run.end, run.nodes, job.size, cpus)
 
 
 class CloudConnection(Provider):

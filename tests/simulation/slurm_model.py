@@ -1,6 +1,8 @@
 """A model of slurmctld's node states, scheduler and power saving, written from its source."""
 
 import itertools
+import math
+import re
 from dataclasses import dataclass, field
 
 from slurmhelper.model.nodes import node_view
@@ -9,6 +11,8 @@ SLURMD_TIMEOUT = 60
 SUSPEND_TIMEOUT = 600
 REQUEUE_DELAY = 120
 TIME_LIMIT = 1800
+MIN_JOB_AGE = 300
+BUDGET_NOTE = re.compile(r" ?slurmhelper-budget\(.*?\)")
 POWER = {"POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"}
 JOBS_ON_A_NODE = {"cpu": 2, "gpu": 1, "npu": 4, "tpu": 1}
 SCRIPTS = (  # Only the first can exit on its signal.
@@ -17,6 +21,15 @@ SCRIPTS = (  # Only the first can exit on its signal.
     "#!/bin/sh\nwork\n",
     "#!/bin/sh\nexec work\n",
 )
+
+
+@dataclass
+class Run:
+    """Its times are Slurm's: whole seconds of the wall clock."""
+
+    nodes: tuple
+    start: int
+    end: float = math.inf
 
 
 @dataclass(eq=False)
@@ -35,6 +48,17 @@ class Job:
     checkpointed: bool = False  # its work has exited on a signal, with some left to do
     stopped: bool = False  # its script is, so it cannot end
     admin_comment: str = ""
+    account: str = ""
+    begin: int = 0  # its StartTime, by the wall clock. `not_before` is the delay after a requeue.
+    after: "Job | None" = field(default=None, repr=False)  # as with --dependency=afterany
+    submitted: int = 0
+    allocated_at: float = 0  # by the wall clock
+    ended_at: float = 0
+    runs: list = field(default_factory=list, repr=False)
+
+    @property
+    def awaits_parent(self):
+        return bool(self.after) and self.after.state not in ("COMPLETED", "CANCELLED", "TIMEOUT")
 
     @property
     def script(self):
@@ -74,7 +98,8 @@ class Node:
 
 
 class SlurmModel:
-    def __init__(self, settings, returns_to_service, spares_drained):
+    def __init__(self, settings, wall, returns_to_service, spares_drained):
+        self._wall = wall
         self.nodes = {}
         for group in settings.groups:
             rules = settings.nodesets[group.nodeset]
@@ -84,22 +109,46 @@ class SlurmModel:
         self.ended = {}
         self.reservations = {}  # by name: nodes, start and end
         self.reachable = True
+        self.stop_list = {}  # for the filter, by account: when its next period begins
+        self.on_allocation = lambda job: None
         self.bad_prologs = set()  # nodesets
         self.returns_to_service = returns_to_service
         self.spares_drained = spares_drained  # from "unexpectedly rebooted", as 24.11 does
         self._ids = itertools.count(1)
 
-    def submit(self, nodeset, size, length):
-        job = Job(next(self._ids), nodeset, size, length)
+    def submit(self, nodeset, size, length, **options):
+        job = Job(next(self._ids), nodeset, size, length, submitted=int(self._wall()), **options)
         self.jobs[job.id] = job
+        self._filter(job)
         return job
+
+    def _filter(self, job):
+        """What budget.lua does when a job is submitted, or is given a StartTime without a note."""
+        wall, until = self._wall(), self.stop_list.get(job.account, 0)
+        if until > wall and job.begin <= wall + 60:
+            own = f";begin={job.begin}" if job.begin > wall else ""
+            job.begin = until + 7
+            note = f"slurmhelper-budget(until={job.begin}{own})"
+            others = BUDGET_NOTE.sub("", job.admin_comment)
+            job.admin_comment = f"{others} {note}".strip()
+
+    def set_start_time(self, job, value, *, filtered):
+        job.not_before, job.begin = 0, 0 if value == "now" else int(value.removeprefix("uts"))
+        if filtered:
+            self._filter(job)
+
+    def remembered(self, now):
+        recent = (job for job in self.ended.values() if now < job.ended_at + MIN_JOB_AGE)
+        return [*self.jobs.values(), *recent]
 
     def end(self, job, now, state):
         for node in map(self.nodes.get, job.nodes):
             node.jobs.remove(job)
             if node.on:
                 node.since = now
-        job.state, job.nodes = state, ()
+        if job.state == "RUNNING":
+            job.runs[-1].end = int(self._wall())
+        job.state, job.nodes, job.ended_at = state, (), now
         self.ended[job.id] = self.jobs.pop(job.id)
 
     def requeue(self, job, now):
@@ -197,14 +246,17 @@ class SlurmModel:
                     self.requeue(job, now)
                     continue
                 job.state, job.started_at, job.ends_at = "RUNNING", now, now + job.length
+                job.runs.append(Run(job.nodes, int(self._wall())))
                 started.append(job)
             elif job.state == "RUNNING" and now >= job.ends_at and not job.stopped:
                 self.end(job, now, "COMPLETED")
         return started, any(hooked)
 
     def _schedule(self, now):
-        for job in self.jobs.values():
+        for _, job in sorted(self.jobs.items()):  # A requeued job keeps its place.
             if job.state != "PENDING" or now < job.not_before:
+                continue
+            if self._wall() < job.begin or job.awaits_parent:
                 continue
             in_the_way = self.reservations.values()
             reserved = {
@@ -223,6 +275,8 @@ class SlurmModel:
                     job.state, job.nodes = "CONFIGURING", tuple(node.name for node in chosen)
                     for node in chosen:
                         node.jobs.append(job)
+                    job.allocated_at = self._wall()
+                    self.on_allocation(job)
                     break
 
     def _save_power(self, node, now):

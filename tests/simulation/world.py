@@ -31,6 +31,8 @@ SETTLE_WITHIN = 4 * 3600  # simulated seconds
 class World:
     """It is also the daemon's clock."""
 
+    faults, audit_type = FAULTS, Audit
+
     def __init__(self, seed, settings=FULL):
         random.seed(seed)  # for the daemon's jitter
         self.random = random.Random(seed)
@@ -40,9 +42,11 @@ class World:
         self.faulty, self.disk_full, self.broker_away = False, False, False
         self.failing = Counter()  # by the name of a call: how many more times
         kind = self.random.random()
-        self.slurm = SlurmModel(FULL, returns_to_service=kind < 0.4, spares_drained=kind > 0.7)
+        self.slurm = SlurmModel(
+            FULL, self.wall, returns_to_service=kind < 0.4, spares_drained=kind > 0.7
+        )
         self.cloud = CloudModel(self.random, one_account=self.random.random() < 0.3)
-        self.audit = Audit(self)
+        self.audit = self.audit_type(self)
         self.calls_under_way = self.faults_under_way = 0
         self.database, self.backup = Database(Path(":memory:"), "sim", 0), None
         self.daemon = self._error = None
@@ -141,6 +145,9 @@ class World:
             machine.troubled |= force and machine.node in nodes
         self.ask(lambda daemon: daemon.act_on_nodes(action, [node], force))
 
+    def submit(self, nodeset, size, length):
+        return self.slurm.submit(nodeset, size, length)
+
     def reload(self, settings):
         self.settings = settings
         self.ask(lambda daemon: daemon.reload(settings))
@@ -218,11 +225,11 @@ class World:
 
         def trouble():
             if self.chance(fault_rate):
-                self.random.choice(FAULTS)(self)
+                self.random.choice(self.faults)(self)
             if self.chance(0.1) and len(self.slurm.jobs) < 9:
                 nodeset = self.random.choice(list(FULL.nodesets))
                 size = 2 if nodeset == "tpu" else self.random.choice([1, 1, 2])
-                self.slurm.submit(nodeset, size, self.random.uniform(0, 60))
+                self.submit(nodeset, size, self.random.uniform(0, 60))
             return self.steps >= steps
 
         self.until(trouble, math.inf)
