@@ -80,7 +80,7 @@ class Capabilities:
     @property
     def restarts_exclusive_jobs(self) -> bool:
         """An exclusive job that has lost all its nodes can run again."""
-        return self.release >= (24, 11)
+        return self.release >= (23, 11)
 
     @property
     def topology_yaml(self) -> bool:
