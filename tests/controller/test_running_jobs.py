@@ -160,7 +160,7 @@ def test_a_damaged_record_stops_only_its_own_node_until_it_is_given_up(lab):
 def test_a_fault_in_steering_stops_neither_the_lifecycle_nor_npu_jobs(lab):
     cluster = lab(npu=dynamic(NPU), daemon=False)
     program = (
-        "from slurmhelper.runtime import job_updater; job_updater.JobUpdater.steer = None\n"
+        "from slurmhelper.runtime import steering; steering.SteeringUpdates.steer = None\n"
         "from slurmhelper.cli.main import main; main()"
     )
     with subprocess.Popen([sys.executable, "-c", program, "daemon"], env=cluster.env) as daemon:

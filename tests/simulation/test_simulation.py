@@ -12,8 +12,8 @@ from slurmhelper.store.database import Database
 from tests.simulation.audit import LEGAL, Violation
 from tests.simulation.world import World
 
-pytestmark = pytest.mark.simulation
-
+# Beside ten labs, a worker can get a small share of a core.
+pytestmark = [pytest.mark.simulation, pytest.mark.timeout(900)]
 
 STEPS = 10_000
 
@@ -24,6 +24,12 @@ def run(seed):
     return world
 
 
+@pytest.mark.parametrize("seed", range(100, 103))
+def test_the_invariants_hold(seed):
+    assert run(seed).audit.edges
+
+
+@pytest.mark.long
 def test_the_invariants_hold_and_the_run_takes_every_edge():
     edges = Counter()
     legal = {(before, after) for before, targets in LEGAL.items() for after in targets}
