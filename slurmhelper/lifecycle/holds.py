@@ -104,7 +104,8 @@ def _drained_until_power_down(d: Draft, name: str) -> bool:
     if not node.powers_down_when_idle or "DRAIN" not in node.flags or node.down:
         return False
     earlier = any(hold.node == name and hold.reason == node.reason for hold in d.record.holds)
-    return not (earlier or d.record.power_down_sent or d.group.single_use)
+    # A DRAIN after a POWER_DOWN looks the same, and may be for work on an unmanaged machine.
+    return not (earlier or d.record.power_down_sent or d.group.single_use or d.record.unmanaged)
 
 
 def _same(one: Hold, other: Hold) -> bool:

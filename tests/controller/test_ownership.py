@@ -220,3 +220,11 @@ def test_no_provider_is_called_for_an_unmanaged_node(view, status):
         assert not cluster.turn(view, *listed).calls
     with pytest.raises(Failure, match="node manage"):
         cluster.give(NodeAction(Action.DELETE, ["n-0"], True, {"p": set(Call)}))
+
+
+def test_a_drain_on_an_unmanaged_node_outlasts_a_power_down_that_was_pending():
+    cluster, own = Cluster(recorded="own"), instance("own", "ours")
+    cluster.give(SetManaged(["n-0"], on=False))
+    cluster.turn(node_view("ALLOCATED+CLOUD+DRAIN+POWER_DOWN", "firmware"), own, jobs=JOB)
+    updates = cluster.turn(node_view("IDLE+CLOUD+POWERING_DOWN", ""), own).updates
+    assert [(each.state, each.reason) for each in updates] == [(NodeState.DRAIN, "firmware")]
