@@ -180,14 +180,14 @@ class Database:
             with contextlib.ExitStack() as stack:
                 if not self._wal:
                     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
-                    db = stack.enter_context(contextlib.closing(sqlite3.connect(copy)))
+                    db = stack.enter_context(contextlib.closing(Connection(copy)))
                     db.execute("PRAGMA synchronous = OFF")
                     # Commits fit between the steps, and SQLite writes them to the copy too.
                     with provider_tables.lending(self.path, self._db, self._in_transaction):
                         self._db.backup(db, pages=_PAGES_AT_ONCE, progress=_pause, sleep=0.005)
                 else:
                     uri = f"{self.path.absolute().as_uri()}?mode=ro"
-                    db = stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))
+                    db = stack.enter_context(contextlib.closing(Connection(uri, uri=True)))
                     db.execute("BEGIN")
                 yield db
         except (OSError, sqlite3.Error) as error:

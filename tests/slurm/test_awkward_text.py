@@ -24,4 +24,5 @@ def test_a_job_and_a_drain_in_latin_1_hold_up_nobody(lab):
     cluster.reaches("cpu-1", "ACTIVE")
     for command in (["status"], ["events"], ["history", "cpu-0"], ["cost", "--by", "job"]):
         cluster.cli(*command)
+    assert r"caf\xe9" in cluster.cli("cost", "--account", LATIN_1, "--by", "job").stdout
     assert cluster.ask("health")["problems"] == {}
