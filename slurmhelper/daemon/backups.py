@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import structlog
 
 from slurmhelper.config.settings import Settings
+from slurmhelper.errors import Failure
 from slurmhelper.runtime.runner import Next
 from slurmhelper.store import backup
 from slurmhelper.store.threaded import ThreadedStore
@@ -22,6 +24,7 @@ class Backups:
         self._settings = settings
         self._store = store
         self._first = True
+        self._before_the_loss: Path | None = None  # the last backup of a store that is gone
         self._under_way: asyncio.Task[None] | None = None
 
     async def turn(self) -> Next:
@@ -32,15 +35,13 @@ class Backups:
             return Next(_PATIENCE, worked=False)
         self._under_way = None
         work.result()
-        return Next(_CHECK_EVERY)
-
-    async def _warn_if_new(self) -> None:
-        if self._store.is_new and (newest := await asyncio.to_thread(self._daily().newest)):
-            log.warning(
-                "the store is new, so budgets, a pause and faulty NPUs are forgotten: "
-                "`slurmhelper restore` brings them back",
-                backup=str(newest),
+        if self._before_the_loss:
+            raise Failure(
+                "the database was lost, and with it what budgets have counted, a pause, unmanaged "
+                f"nodes and faulty NPUs: run `slurmhelper restore {self._before_the_loss}`, "
+                "or restart the daemon to do without them"
             )
+        return Next(_CHECK_EVERY)
 
     def _daily(self) -> backup.Daily:
         settings = self._settings()
@@ -48,10 +49,10 @@ class Backups:
         return backup.Daily(folder, settings.cluster, settings.backups.keep)
 
     async def _back_up_if_due(self) -> None:
-        if self._first:
-            self._first = False
-            await self._warn_if_new()
         daily, state_dir = self._daily(), self._settings().state_dir
+        if self._first and self._store.is_new:
+            self._before_the_loss = await asyncio.to_thread(daily.newest)
+        self._first = False
         if daily.keep and (
             made := await asyncio.to_thread(
                 daily.make_if_due, self._store.snapshot, state_dir, time.time()

@@ -87,6 +87,13 @@ def test_what_survives_a_lost_state_dir_and_what_a_backup_brings_back(lab, folde
     interim = cluster.entry("work-1")["instance_id"]
 
     cluster.lab.kill(Part.DAEMON)
+    for path in state.glob("slurmhelper.db*"):
+        path.unlink()
+    cluster.lab.start(Part.DAEMON)
+    advice = "slurmhelper restore "
+    until(lambda: advice in cluster.cli("status").stderr, "status to name the last backup")
+
+    cluster.lab.kill(Part.DAEMON)
     assert "It is paused" in cluster.cli("restore", folder / "backup.db").stdout
     cluster.lab.start(Part.DAEMON)
     until_equal(lambda: orphans(cluster), {interim})
