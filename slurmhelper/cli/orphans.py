@@ -51,8 +51,11 @@ def orphans(
         terminal.print_json({"orphans": found, "unlisted": reply.unlisted})
     elif found:
         _show(found)
+        if not (adopt or delete):
+            print(f"{summary(found)}.")
     elif not reply.unlisted:
-        print("There are no orphans.")
+        others = f" under those names, but {len(reply.orphans)} under others"
+        print(f"There are no orphans{others if reply.orphans else ''}.")
     if found and (adopt or delete):
         if sys.stdin.isatty() and not yes:
             question = (
@@ -63,7 +66,9 @@ def orphans(
             keys = [(each.node, each.instance_id) for each in some]
             daemon.ask(ActOnOrphans(keys, delete))
         if not as_json:
-            print(f"{'Deleting' if delete else 'Adopted'} {count(len(found), 'instance')}.")
+            instances = count(len(found), "instance")
+            adopted = f"Adopted {instances}. Any that no node needs is now deleted."
+            print(f"Deleting {instances}." if delete else adopted)
     if reply.unlisted:
         names = ", ".join(reply.unlisted)
         raise Failure(f"there may be more, since {names} gave no listing: see `slurmhelper status`")
@@ -78,7 +83,6 @@ def _show(found: Sequence[OrphanView]) -> None:
             *map(plain, (each.node, each.provider, each.status, owner, rate, each.instance_id))
         )
     terminal.console().print(terminal.stretch_last(table, wrap=True))
-    print(f"{summary(found)}.")
 
 
 def register(app: typer.Typer) -> None:
