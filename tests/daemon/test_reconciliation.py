@@ -87,7 +87,7 @@ def test_a_lost_store_loses_history_but_no_node_or_job(lab):
     cluster.lab.start(Part.DAEMON)
     until_equal(summary, before)
     cluster.event("node.adopted", "cpu-1", to="SUSPENDED")
-    assert "`slurmhelper restore` brings them back" in cluster.layout.log("daemon").read_text()
+    until(lambda: "run `slurmhelper restore " in cluster.cli("status").stderr, "the advice")
     assert [job.finish().starts for job in jobs] == [1, 1]
     cluster.moved("tpu-0", "UNPROVISIONED", cause="job_end")
 
